@@ -1,0 +1,35 @@
+//! Facts about particular chains.
+
+use crate::ChainId;
+
+impl ChainId {
+    /// How far behind the head a block is unlikely to be replaced. This is not finality.
+    pub fn usual_safe_distance(self) -> u64 {
+        match self.0 {
+            // Polygon PoS has reorganized by 157 blocks.
+            137 | 80002 => 200,
+            // About a minute of Arbitrum's quarter-second blocks.
+            42161 | 42170 | 421614 => 240,
+            // Two of Ethereum's epochs, and above what OP Stack chains expect after an L1 reorg.
+            _ => 64,
+        }
+    }
+
+    /// The name for a network that has none in a config.
+    pub fn usual_name(self) -> Option<&'static str> {
+        Some(match self.0 {
+            1 => "ethereum",
+            10 => "optimism",
+            30 => "rootstock",
+            56 => "bsc",
+            100 => "gnosis",
+            137 => "polygon",
+            8453 => "base",
+            31337 => "local",
+            42161 => "arbitrum",
+            43114 => "avalanche",
+            11155111 => "sepolia",
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,150 @@
+//! Deciding which stored blocks are final.
+
+use std::sync::Arc;
+
+use crate::{
+    BlockNumber, BlockRef, ChainError, Position,
+    ports::{ChainSource, ChainStore},
+};
+
+/// How many headers are held at once when looking above the stored tip.
+const LOOKAHEAD: u64 = 1_000;
+
+/// A block tag by which a node reports finality.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FinalityTag {
+    /// `finalized`.
+    Finalized,
+    /// `safe`.
+    Safe,
+}
+
+impl FinalityTag {
+    /// The tag as JSON-RPC spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Finalized => "finalized",
+            Self::Safe => "safe",
+        }
+    }
+}
+
+/// What makes a block final.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Finality {
+    /// The `finalized` tag or, on a node that has never served it, a window of blocks on top.
+    #[default]
+    Auto,
+    /// This tag alone.
+    Tag(FinalityTag),
+    /// This many blocks on top.
+    Depth(u64),
+}
+
+/// The result of refreshing the finalized block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum FinalityOutcome {
+    /// The marker is as high as the evidence allows.
+    Current,
+    /// The node doesn't serve this tag, so the marker stays.
+    Stalled(FinalityTag),
+    /// The node's chain differs from the stored one at this height, so the marker stays.
+    Disputed(BlockNumber),
+}
+
+/// Moves one network's finalized marker.
+pub struct FinalityTracker {
+    finality: Finality,
+    window_size: u64,
+    source: Arc<dyn ChainSource>,
+    store: Arc<dyn ChainStore>,
+}
+
+impl FinalityTracker {
+    /// A tracker that applies `finality` to the blocks in `store`.
+    pub fn new(
+        finality: Finality,
+        window_size: u64,
+        source: Arc<dyn ChainSource>,
+        store: Arc<dyn ChainStore>,
+    ) -> Self {
+        Self { finality, window_size, source, store }
+    }
+
+    /// Raises the marker as far as is proven. `position.tip` must have just been seen on the chain.
+    ///
+    /// A follower that is `finished` stores nothing on top of its tip, so the node's headers up
+    /// to `head` count as burying it.
+    pub async fn refresh(
+        &self,
+        position: &Position,
+        head: BlockNumber,
+        finished: bool,
+    ) -> Result<FinalityOutcome, ChainError> {
+        let Some(tip) = position.tip else { return Ok(FinalityOutcome::Current) };
+        let (tagged, depth) = match self.finality {
+            Finality::Depth(depth) => (None, depth),
+            Finality::Tag(tag) => match self.source.tagged(tag).await? {
+                None => return Ok(FinalityOutcome::Stalled(tag)),
+                tagged => (tagged, self.window_size),
+            },
+            Finality::Auto => match self.source.tagged(FinalityTag::Finalized).await? {
+                None if position.tag_served => {
+                    return Ok(FinalityOutcome::Stalled(FinalityTag::Finalized));
+                }
+                tagged => (tagged, self.window_size),
+            },
+        };
+        if tagged.is_some() && !position.tag_served {
+            self.store.note_tag_served().await?;
+        }
+
+        // `top` is the highest block whose link to the tip is going to be checked.
+        let lookahead = if finished { head.saturating_sub(tip.number).min(depth) } else { 0 };
+        let top = tip.number + lookahead;
+        let (candidate, witness) = match tagged {
+            Some(tagged) if tagged.number <= top => {
+                (Some(tagged.number.min(tip.number)), Some(tagged))
+            }
+            // The head came from a staler backend than the tag, and may be on a dead branch.
+            Some(tagged) if tagged.number > head => (None, None),
+            _ => (top.checked_sub(depth), None),
+        };
+        let Some(candidate) = candidate.filter(|number| Some(*number) > position.finalized) else {
+            return Ok(FinalityOutcome::Current);
+        };
+
+        let height = witness.map_or(top, |tagged| tagged.number);
+        let ours = if height >= tip.number {
+            self.descendant(tip, height).await?
+        } else if height >= position.start_block {
+            self.store.hashes(height..=height).await?.pop()
+        } else {
+            // Below the first stored block there is nothing to compare, or to make final.
+            witness
+        };
+        if ours.is_none() || witness.is_some_and(|tagged| Some(tagged) != ours) {
+            return Ok(FinalityOutcome::Disputed(height));
+        }
+        self.store.finalize(candidate, tip).await?;
+        Ok(FinalityOutcome::Current)
+    }
+
+    /// The chain's block at `height`, if it descends from `block`.
+    async fn descendant(
+        &self,
+        mut block: BlockRef,
+        height: BlockNumber,
+    ) -> Result<Option<BlockRef>, ChainError> {
+        while block.number < height {
+            let range = block.number + 1..=height.min(block.number + LOOKAHEAD);
+            let headers = self.source.headers(range).await?;
+            match (headers.first(), headers.last()) {
+                (Some(first), Some(last)) if first.extends(block) => block = last.id(),
+                _ => return Ok(None),
+            }
+        }
+        Ok(Some(block))
+    }
+}

@@ -1,0 +1,20 @@
+//! prism's model, ports and decisions.
+//!
+//! Nothing here knows of a runtime, a database or a wire format. Adapters implement the traits in
+//! [`ports`], and `prism-app` wires them together.
+
+mod batch;
+mod chains;
+mod derive;
+mod finality;
+mod model;
+pub mod ports;
+mod reorg;
+mod secret;
+
+pub use batch::{BatchLimits, BatchService};
+pub use derive::{AccountActivity, account_activity};
+pub use finality::{Finality, FinalityOutcome, FinalityTag, FinalityTracker};
+pub use model::*;
+pub use reorg::*;
+pub use secret::{InvalidUrl, Secret, SecretUrl};

@@ -1,0 +1,31 @@
+//! The traits that adapters implement, each with the promise it has to keep.
+
+mod signal;
+mod source;
+mod store;
+
+pub use signal::{Signal, SignalError, SignalSource};
+pub use source::{ChainHeaders, ChainSource, SourceError, SourceFault};
+pub use store::{
+    BlockWriter, ChainAudit, ChainStore, EvmBlockRepository, EvmTransactionBatchService,
+    NetworkRegistry, ReorgCascadeDeleter, ReorgLog, StoreError,
+};
+#[cfg(test)]
+pub(crate) use store::{
+    MockBlockWriter, MockEvmBlockRepository, MockEvmTransactionBatchService,
+    MockReorgCascadeDeleter,
+};
+
+use crate::{BlockHash, BlockNumber};
+
+/// The hashes of the newest accepted blocks, stored or still buffered.
+pub trait ParentHashTracker: Send + Sync {
+    /// The hash accepted at `number`, if it is still tracked.
+    fn get_hash(&self, number: BlockNumber) -> Option<BlockHash>;
+
+    /// Accepts `hash` as the newest block, forgetting any at or above `number`.
+    fn record_hash(&mut self, number: BlockNumber, hash: BlockHash);
+
+    /// The lowest and the highest tracked height.
+    fn bounds(&self) -> Option<(BlockNumber, BlockNumber)>;
+}

@@ -1,0 +1,81 @@
+use std::ops::RangeInclusive;
+
+use async_trait::async_trait;
+
+use crate::{Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header};
+
+/// A chain source could not answer.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{endpoint}: {fault}")]
+pub struct SourceError {
+    /// The endpoint that was asked, without its secrets.
+    pub endpoint: String,
+    /// What went wrong.
+    pub fault: SourceFault,
+}
+
+/// What went wrong at a chain source. No text in it holds a secret.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SourceFault {
+    /// It is down, timed out or refused the call.
+    #[error("{0}")]
+    Unavailable(String),
+    /// It asked prism to slow down.
+    #[error("rate limited ({0}); set max_requests_per_second or add an endpoint")]
+    Throttled(String),
+    /// It answered null, which means "not yet".
+    #[error("it does not serve {0} yet")]
+    Missing(String),
+    /// Its answers contradict each other.
+    #[error("inconsistent answer, discarded: {0}")]
+    Inconsistent(String),
+    /// It served this block with a log marked `removed`.
+    #[error("block {0} has a log marked removed")]
+    RemovedLog(BlockRef),
+    /// The chain does something that prism can't represent.
+    #[error("unsupported chain quirk: {0}")]
+    Unsupported(String),
+    /// It serves another chain.
+    #[error("it serves chain {actual}, not chain {expected}; correct `rpc` or `chain_id`")]
+    WrongChain {
+        /// The configured or stored chain.
+        expected: ChainId,
+        /// The endpoint's chain.
+        actual: ChainId,
+    },
+}
+
+/// The chain's current headers, which fork detection compares with the stored ones.
+#[async_trait]
+pub trait ChainHeaders: Send + Sync {
+    /// The header at every height of `range`, oldest first, each the child of the one before.
+    async fn headers(&self, range: RangeInclusive<BlockNumber>)
+    -> Result<Vec<Header>, SourceError>;
+
+    /// Whether any endpoint has `block` on its canonical chain.
+    async fn serves(&self, block: BlockRef) -> Result<bool, SourceError>;
+}
+
+/// Where blocks come from.
+///
+/// Every call ends within a deadline. Successive calls may see different branches, but one
+/// answer never mixes them.
+#[async_trait]
+pub trait ChainSource: ChainHeaders {
+    /// Settles which chain this source serves: `expected`, or else what it first reports.
+    /// From then on, endpoints of other chains are refused.
+    async fn identify(&self, expected: Option<ChainId>) -> Result<ChainId, SourceError>;
+
+    /// The newest block.
+    async fn head(&self) -> Result<Header, SourceError>;
+
+    /// The block that `tag` names; `None` if the node says that it has none.
+    async fn tagged(&self, tag: FinalityTag) -> Result<Option<BlockRef>, SourceError>;
+
+    /// The whole block at `number`, with receipts that were checked to be its own.
+    async fn block(&self, number: BlockNumber) -> Result<Block, SourceError>;
+
+    /// The endpoint in use, without its secrets.
+    fn endpoint(&self) -> String;
+}
