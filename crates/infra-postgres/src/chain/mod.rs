@@ -1,0 +1,31 @@
+//! One network's blocks and the rows that come from them.
+
+mod audit;
+mod cascade;
+mod load;
+mod partitions;
+pub(crate) mod reorg_log;
+mod repository;
+pub(crate) mod rows;
+mod writer;
+
+use prism_domain::ChainId;
+
+use crate::{Database, sql::int};
+
+/// Implements every port of [`ChainStore`](prism_domain::ports::ChainStore).
+pub(crate) struct PgChain {
+    database: Database,
+    chain_id: ChainId,
+}
+
+impl PgChain {
+    pub(crate) fn new(database: Database, chain_id: ChainId) -> Self {
+        Self { database, chain_id }
+    }
+
+    /// The value of the `chain_id` column.
+    fn id(&self) -> i64 {
+        int(self.chain_id.0)
+    }
+}

@@ -1,0 +1,170 @@
+//! Cutting each chain's tables into ranges of blocks, and indexing those.
+//!
+//! Hashes and addresses arrive in random order, so one index over a whole chain would soon outgrow
+//! memory and cost a disk read per row. A partition's index stops growing.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use prism_domain::{BlockRows, Segment};
+use sqlx::{AssertSqlSafe, raw_sql};
+
+use super::PgChain;
+use crate::sql::{ReadColumn, Result, Tx, int, query};
+
+const TABLES: [&str; 6] =
+    ["blocks", "transactions", "failed_transactions", "large_transfers", "token_transfers", "logs"];
+
+/// Each look-up index as its table and leading column, the slowest to build first.
+const LOOKUPS: [(&str, &str); 13] = [
+    ("token_transfers", "token_address"),
+    ("token_transfers", "from_address"),
+    ("token_transfers", "to_address"),
+    ("logs", "address"),
+    ("logs", "topic0"),
+    ("transactions", "tx_hash"),
+    ("transactions", "from_address"),
+    ("transactions", "to_address"),
+    ("failed_transactions", "from_address"),
+    ("failed_transactions", "to_address"),
+    ("large_transfers", "from_address"),
+    ("large_transfers", "to_address"),
+    ("blocks", "block_hash"),
+];
+
+/// The rows that the busiest table should have in a partition: about 100,000 Ethereum blocks.
+const TARGET_ROWS: u64 = 25_000_000;
+const WIDTH_STEP: u64 = 10_000;
+const FIRST_WIDTH: u64 = 100_000;
+const MAX_WIDTH: u64 = 10_000_000;
+const PARALLEL_BUILDS: usize = 2;
+
+/// Which of the partitions without look-up indexes to build them for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Due {
+    All,
+    /// Those that are full, or are filling so slowly that keeping indexes up costs nothing.
+    Settled,
+}
+
+impl PgChain {
+    /// Creates the partitions that `segment` needs. Returns whether any lacks its indexes.
+    pub(super) async fn cover(
+        &self,
+        tx: &mut Tx,
+        segment: &Segment,
+        backfilling: bool,
+    ) -> Result<bool> {
+        let (first_block, last_block) = (segment.first().number, segment.tip().number);
+        loop {
+            let newest = query(
+                "SELECT first_block, end_block,
+                        EXISTS (SELECT FROM partitions WHERE chain_id = $1 AND NOT indexed) AS unindexed,
+                        (SELECT max(reltuples) FROM unnest($2::text[]) t
+                         JOIN pg_class c ON c.oid = to_regclass(t || '_p' || id))::bigint + 1 AS rows
+                 FROM partitions WHERE chain_id = $1 ORDER BY first_block DESC LIMIT 1",
+            );
+            let newest = newest.bind(self.id()).bind(TABLES).fetch_optional(&mut **tx).await?;
+            let (from, previous) = match newest {
+                None => (first_block, None),
+                Some(row) => {
+                    let (first, end): (u64, u64) =
+                        (row.read("first_block")?, row.read("end_block")?);
+                    if last_block < end {
+                        return row.read("unindexed");
+                    }
+                    (end, Some((end - first, row.read("rows")?)))
+                }
+            };
+            let width = width(segment.blocks(), previous);
+            self.create(tx, from, (from.max(first_block) / width + 1) * width, !backfilling)
+                .await?;
+        }
+    }
+
+    async fn create(&self, tx: &mut Tx, first: u64, end: u64, indexed: bool) -> Result<()> {
+        let insert = query(
+            "INSERT INTO partitions (chain_id, first_block, end_block, indexed)
+             VALUES ($1, $2, $3, $4) RETURNING id",
+        );
+        let insert = insert.bind(self.id()).bind(int(first)).bind(int(end)).bind(indexed);
+        let id: u32 = insert.fetch_one(&mut **tx).await?.read("id")?;
+
+        let chain = self.chain_id;
+        // Attaching, unlike `PARTITION OF`, neither waits for readers nor blocks them.
+        let tables = TABLES.map(|table| {
+            format!(
+                "CREATE TABLE {table}_p{id} (LIKE {table} INCLUDING STORAGE INCLUDING COMPRESSION);
+                 ALTER TABLE {table} ATTACH PARTITION {table}_p{id}
+                 FOR VALUES FROM ({chain}, {first}) TO ({chain}, {end});"
+            )
+        });
+        let indexes = LOOKUPS.iter().filter(|_| indexed).map(|lookup| create_index(id, lookup));
+        let statements: String = tables.into_iter().chain(indexes).collect();
+        raw_sql(AssertSqlSafe(statements)).execute(&mut **tx).await?;
+        Ok(())
+    }
+
+    /// Each index commits alone and the flag is set last, so a crash only leaves work to resume.
+    pub(super) async fn build_indexes(&self, due: Due) -> Result<()> {
+        let select = query(
+            "SELECT id FROM partitions JOIN networks USING (chain_id)
+             WHERE chain_id = $1 AND NOT indexed
+               AND ($2 OR end_block <= tip_block + 1 OR created_at < now() - interval '10 minutes')",
+        );
+        let select = select.bind(self.id()).bind(due == Due::All);
+        let partitions = select.fetch_all(&mut *self.database.snapshot().await?).await?;
+        for partition in partitions {
+            let id: u32 = partition.read("id")?;
+            tracing::debug!(partition = id, "building look-up indexes");
+            let statements: Vec<_> =
+                LOOKUPS.iter().map(|lookup| create_index(id, lookup)).collect();
+            stream::iter(statements)
+                .map(|statement| self.database.execute(query(AssertSqlSafe(statement))))
+                .buffer_unordered(PARALLEL_BUILDS)
+                .try_collect::<()>()
+                .await?;
+            let done = query("UPDATE partitions SET indexed = true WHERE id = $1");
+            self.database.execute(done.bind(i64::from(id))).await?;
+        }
+        Ok(())
+    }
+}
+
+fn create_index(id: u32, (table, column): &(&str, &str)) -> String {
+    // A hash finds a row or two. An address finds many, which readers want by height.
+    let order = if column.ends_with("_hash") { "" } else { ", block_number" };
+    format!("CREATE INDEX IF NOT EXISTS {table}_p{id}_{column} ON {table}_p{id} ({column}{order});")
+}
+
+/// How many blocks the next partition should span, given the last one's span and rows.
+///
+/// A chain can go from empty to busy, so the width grows fourfold at most.
+fn width(sample: &[BlockRows], previous: Option<(u64, u64)>) -> u64 {
+    let busiest =
+        |b: &BlockRows| b.transactions.len().max(b.token_transfers.len()).max(b.logs.len());
+    let sampled = (sample.len() as u64, sample.iter().map(busiest).sum::<usize>() as u64);
+    let fitting = |(blocks, rows): (u64, u64)| TARGET_ROWS.saturating_mul(blocks) / rows.max(1);
+    let limit = previous.map_or(FIRST_WIDTH, |previous| {
+        previous.0.saturating_mul(4).clamp(FIRST_WIDTH, MAX_WIDTH).min(fitting(previous))
+    });
+    (fitting(sampled).min(limit) / WIDTH_STEP).max(1) * WIDTH_STEP
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn width_follows_density() {
+        let sample = |transactions| {
+            let mut block = BlockRows::default();
+            block.transactions = vec![prism_domain::Transaction::default(); transactions];
+            [block]
+        };
+        assert_eq!(width(&sample(0), None), 100_000);
+        assert_eq!(width(&sample(500), None), 50_000);
+        assert_eq!(width(&sample(9_000), None), 10_000);
+        assert_eq!(width(&sample(0), Some((100_000, 5))), 400_000);
+        assert_eq!(width(&sample(0), Some((100_000, 50_000_000))), 50_000);
+        assert_eq!(width(&sample(0), Some((9_000_000, 0))), 10_000_000);
+    }
+}

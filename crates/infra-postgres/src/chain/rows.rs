@@ -1,0 +1,137 @@
+//! Reading the rows of blocks back from their tables.
+
+use std::{collections::BTreeMap, ops::RangeInclusive};
+
+use futures_util::TryStreamExt;
+use prism_domain::{
+    B256, BlockNumber, BlockRows, ChainId, Header, Log, Table, TokenTransfer, Transaction,
+    TransactionSummary,
+};
+use sqlx::{AssertSqlSafe, postgres::PgRow};
+
+use crate::sql::{ReadColumn, Result, Tx, int, query};
+
+/// The rows of `tables` at each height of `range` that has any.
+pub(crate) async fn read(
+    tx: &mut Tx,
+    chain_id: ChainId,
+    range: &RangeInclusive<BlockNumber>,
+    tables: &[Table],
+) -> Result<BTreeMap<BlockNumber, BlockRows>> {
+    let mut blocks = BTreeMap::new();
+    for table in tables {
+        let (columns, order) = layout(*table);
+        let select = query(AssertSqlSafe(format!(
+            "SELECT block_number, {columns} FROM {table}
+             WHERE chain_id = $1 AND block_number BETWEEN $2 AND $3 ORDER BY block_number{order}"
+        )));
+        let select = select.bind(int(chain_id.0)).bind(int(*range.start())).bind(int(*range.end()));
+        let mut rows = select.fetch(&mut **tx);
+        while let Some(row) = rows.try_next().await? {
+            let number = row.read("block_number")?;
+            let blank = || BlockRows::new(Header { number, ..Header::default() });
+            add(blocks.entry(number).or_insert_with(blank), *table, &row)?;
+        }
+    }
+    Ok(blocks)
+}
+
+/// The columns to select, and the rest of the table's key.
+fn layout(table: Table) -> (&'static str, &'static str) {
+    match table {
+        Table::Blocks => (
+            "block_hash, parent_hash, extract(epoch FROM block_time)::bigint AS block_time, miner,
+             gas_used, gas_limit::text, base_fee_per_gas::text, transaction_count",
+            "",
+        ),
+        Table::Transactions => (
+            "tx_index, tx_hash, from_address, to_address, value::text, nonce::text, tx_type, input,
+             gas_limit::text, gas_used, effective_gas_price::text, contract_address, success",
+            ", tx_index",
+        ),
+        Table::FailedTransactions => {
+            ("tx_index, tx_hash, from_address, to_address, value::text, gas_used", ", tx_index")
+        }
+        Table::LargeTransfers => (
+            "tx_index, tx_hash, from_address, to_address, value::text, NULL::bigint AS gas_used",
+            ", tx_index",
+        ),
+        Table::TokenTransfers => (
+            "tx_index, tx_hash, log_index, batch_index, standard, token_address, from_address,
+             to_address, token_id::text, amount::text",
+            ", tx_index, log_index, batch_index",
+        ),
+        Table::Logs => (
+            "tx_index, tx_hash, log_index, address, data,
+             array_remove(ARRAY[topic0, topic1, topic2, topic3], NULL) AS topics",
+            ", tx_index, log_index",
+        ),
+    }
+}
+
+fn add(block: &mut BlockRows, table: Table, row: &PgRow) -> Result<()> {
+    match table {
+        Table::Blocks => {
+            block.header = Header {
+                number: row.read("block_number")?,
+                hash: row.read("block_hash")?,
+                parent_hash: row.read("parent_hash")?,
+                timestamp: row.read("block_time")?,
+                miner: row.read("miner")?,
+                gas_used: row.read("gas_used")?,
+                gas_limit: row.read("gas_limit")?,
+                base_fee_per_gas: row.read("base_fee_per_gas")?,
+                transaction_count: row.read("transaction_count")?,
+            }
+        }
+        Table::Transactions => block.transactions.push(Transaction {
+            index: row.read("tx_index")?,
+            hash: row.read("tx_hash")?,
+            from: row.read("from_address")?,
+            to: row.read("to_address")?,
+            value: row.read("value")?,
+            nonce: row.read("nonce")?,
+            tx_type: row.read("tx_type")?,
+            input: row.read("input")?,
+            gas_limit: row.read("gas_limit")?,
+            gas_used: row.read("gas_used")?,
+            effective_gas_price: row.read("effective_gas_price")?,
+            contract_address: row.read("contract_address")?,
+            success: row.read("success")?,
+        }),
+        Table::FailedTransactions => block.failed_transactions.push(summary(row)?),
+        Table::LargeTransfers => block.large_transfers.push(summary(row)?),
+        Table::TokenTransfers => block.token_transfers.push(TokenTransfer {
+            tx_index: row.read("tx_index")?,
+            tx_hash: row.read("tx_hash")?,
+            log_index: row.read("log_index")?,
+            batch_index: row.read("batch_index")?,
+            standard: row.read("standard")?,
+            token: row.read("token_address")?,
+            from: row.read("from_address")?,
+            to: row.read("to_address")?,
+            token_id: row.read("token_id")?,
+            amount: row.read("amount")?,
+        }),
+        Table::Logs => block.logs.push(Log {
+            tx_index: row.read("tx_index")?,
+            tx_hash: row.read("tx_hash")?,
+            log_index: row.read("log_index")?,
+            address: row.read("address")?,
+            topics: row.read::<Vec<B256>>("topics")?,
+            data: row.read("data")?,
+        }),
+    }
+    Ok(())
+}
+
+fn summary(row: &PgRow) -> Result<TransactionSummary> {
+    Ok(TransactionSummary {
+        tx_index: row.read("tx_index")?,
+        tx_hash: row.read("tx_hash")?,
+        from: row.read("from_address")?,
+        to: row.read("to_address")?,
+        value: row.read("value")?,
+        gas_used: row.read("gas_used")?,
+    })
+}

@@ -1,0 +1,94 @@
+//! The connection pool, and how every transaction begins.
+
+use std::{sync::Arc, time::Duration};
+
+use prism_domain::{SecretUrl, ports::StoreError};
+use sqlx::{
+    ConnectOptions, Connection, PgPool, Postgres,
+    postgres::{PgArguments, PgConnectOptions, PgPoolOptions},
+    query::Query,
+};
+
+use crate::sql::{Result, Tx, quoted};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_CONNECTIONS: u32 = 16;
+
+/// A PostgreSQL schema that holds, or is to hold, prism's tables. Clones share a pool.
+#[derive(Debug, Clone)]
+pub struct Database {
+    pool: PgPool,
+    pub(crate) schema: Arc<str>,
+}
+
+impl Database {
+    /// Connects once, to report a wrong URL at once. Later connections are remade as needed.
+    pub async fn connect(url: &SecretUrl, schema: &str) -> Result<Self, StoreError> {
+        let describe = |error: &dyn std::fmt::Display| {
+            format!("can't connect to {url}: {}", url.redact(&error.to_string()))
+        };
+        let options = url
+            .expose()
+            .parse::<PgConnectOptions>()
+            .map_err(|error| StoreError::Refused(describe(&error)))?
+            // PgBouncer refuses this start-up parameter, and prism has no floats.
+            .extra_float_digits(None)
+            .application_name("prism")
+            .disable_statement_logging();
+
+        match tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await {
+            Ok(Ok(connection)) => drop(connection.close().await),
+            Ok(Err(error)) if is_lasting(&error) => {
+                return Err(StoreError::Refused(describe(&error)));
+            }
+            Ok(Err(error)) => return Err(StoreError::Unavailable(describe(&error))),
+            Err(elapsed) => return Err(StoreError::Unavailable(describe(&elapsed))),
+        }
+        let pool = PgPoolOptions::new()
+            .max_connections(MAX_CONNECTIONS)
+            .acquire_timeout(CONNECT_TIMEOUT)
+            .connect_lazy_with(options);
+        Ok(Self { pool, schema: schema.into() })
+    }
+
+    /// A transaction that writes. It gives up rather than queue for ever behind a lock.
+    pub(crate) async fn write(&self) -> Result<Tx> {
+        Tx::hanging_up(&self.pool, self.opening("READ COMMITTED", "SET LOCAL lock_timeout = '15s'"))
+            .await
+    }
+
+    /// Runs one statement that writes.
+    pub(crate) async fn execute(&self, statement: Query<'_, Postgres, PgArguments>) -> Result<()> {
+        let mut tx = self.write().await?;
+        statement.execute(&mut *tx).await?;
+        Ok(tx.commit().await?)
+    }
+
+    /// A transaction whose statements all see one snapshot.
+    pub(crate) async fn snapshot(&self) -> Result<Tx> {
+        self.begin("REPEATABLE READ READ ONLY", "").await
+    }
+
+    pub(crate) async fn begin(&self, isolation: &str, settings: &str) -> Result<Tx> {
+        Tx::reusing(&self.pool, self.opening(isolation, settings)).await
+    }
+
+    fn opening(&self, isolation: &str, settings: &str) -> String {
+        let schema = quoted(&self.schema);
+        format!(
+            "BEGIN ISOLATION LEVEL {isolation}; SET LOCAL search_path = {schema}; \
+             SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = '30s'; {settings}"
+        )
+    }
+}
+
+/// Whether waiting won't help: bad credentials, no such database, or TLS that can't be agreed.
+fn is_lasting(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Database(error) => {
+            error.code().is_some_and(|code| code.starts_with("28") || code == "3D000")
+        }
+        sqlx::Error::Io(error) => error.kind() == std::io::ErrorKind::InvalidData,
+        _ => true,
+    }
+}

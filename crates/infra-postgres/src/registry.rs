@@ -1,0 +1,177 @@
+//! The `networks` table, and what followers report about themselves.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use prism_domain::{
+    BlockRef, ChainId, Condition, Epoch, IndexSettings, Name, NetworkSpec, NetworkStatus, Position,
+    ReorgSummary, StoredNetwork,
+    ports::{ChainStore, NetworkRegistry, StoreError},
+};
+use sqlx::postgres::PgRow;
+
+use crate::{
+    Database,
+    chain::PgChain,
+    sql::{ReadColumn, Result, Tx, int, port, query},
+};
+
+/// A query for the rows that [`network`] reads, ending in `$tail`.
+macro_rules! select_networks {
+    ($tail:literal) => {
+        concat!("SELECT *, large_transfer_threshold::text AS threshold FROM networks ", $tail)
+    };
+}
+
+fn network(row: &PgRow) -> Result<StoredNetwork> {
+    let start_block = row.read("start_block")?;
+    let tables: Vec<String> = row.read("indexed_tables")?;
+    let tip = Option::zip(row.read("tip_block")?, row.read("tip_hash")?);
+    Ok(StoredNetwork {
+        spec: NetworkSpec {
+            name: row.read("name")?,
+            chain_id: row.read("chain_id")?,
+            start_block,
+            index: IndexSettings::from_tables(&tables, row.read("threshold")?),
+            window_size: row.read("window_size")?,
+        },
+        position: Position {
+            start_block,
+            tip: tip.map(|(number, hash)| BlockRef { number, hash }),
+            head: row.read("head_block")?,
+            finalized: row.read("finalized_block")?,
+            tag_served: row.read("finality_tag_served")?,
+            epoch: row.read("epoch")?,
+            settled_epoch: row.read("settled_epoch")?,
+        },
+    })
+}
+
+pub(crate) async fn read_network(tx: &mut Tx, chain_id: ChainId) -> Result<StoredNetwork> {
+    let select = query(select_networks!("WHERE chain_id = $1")).bind(int(chain_id.0));
+    network(&select.fetch_one(&mut **tx).await?)
+}
+
+/// Reads a network, and keeps other writers away from it until `tx` ends.
+pub(crate) async fn lock_network(tx: &mut Tx, chain_id: ChainId) -> Result<StoredNetwork> {
+    let select = query(select_networks!("WHERE chain_id = $1 FOR UPDATE")).bind(int(chain_id.0));
+    network(&select.fetch_one(&mut **tx).await?)
+}
+
+async fn read_networks(tx: &mut Tx) -> Result<Vec<StoredNetwork>> {
+    query(select_networks!("ORDER BY name"))
+        .fetch_all(&mut **tx)
+        .await?
+        .iter()
+        .map(network)
+        .collect()
+}
+
+#[async_trait]
+impl NetworkRegistry for Database {
+    async fn networks(&self) -> Result<Vec<StoredNetwork>, StoreError> {
+        port(async { read_networks(&mut self.snapshot().await?).await }).await
+    }
+
+    async fn register(&self, spec: &NetworkSpec) -> Result<(), StoreError> {
+        port(async {
+            let mut tx = self.write().await?;
+            let bound = |sql: &'static str, start_block| {
+                query(sql)
+                    .bind(int(spec.chain_id.0))
+                    .bind(spec.name.as_str())
+                    .bind(int(start_block))
+                    .bind(spec.index.tables())
+                    .bind(spec.index.large_transfer_threshold.to_string())
+                    .bind(int(spec.window_size))
+            };
+            let insert = "INSERT INTO networks
+                    (chain_id, name, start_block, indexed_tables, large_transfer_threshold, window_size)
+                VALUES ($1, $2, $3, $4, $5::numeric, $6) ON CONFLICT (chain_id) DO NOTHING";
+            bound(insert, spec.start_block).execute(&mut *tx).await?;
+
+            let stored = lock_network(&mut tx, spec.chain_id).await?;
+            let unused = stored.position.tip.is_none() && stored.position.epoch == Epoch(0);
+            if !unused && stored.spec.index != spec.index {
+                return Err(StoreError::Refused(format!(
+                    "network `{}` was indexed with {}, and the config now has {}. Change it back, \
+                     or index afresh into another database or `database.schema`",
+                    spec.name, stored.spec.index, spec.index
+                ))
+                .into());
+            }
+            let update = "UPDATE networks SET name = $2, start_block = $3, indexed_tables = $4,
+                large_transfer_threshold = $5::numeric, window_size = $6 WHERE chain_id = $1";
+            let start_block = if unused { spec.start_block } else { stored.spec.start_block };
+            bound(update, start_block).execute(&mut *tx).await?;
+            if stored.spec.name != spec.name {
+                let forget = query("DELETE FROM network_conditions WHERE name = $1");
+                forget.bind(stored.spec.name.as_str()).execute(&mut *tx).await?;
+            }
+            Ok(tx.commit().await?)
+        })
+        .await
+    }
+
+    fn chain(&self, chain_id: ChainId) -> Arc<dyn ChainStore> {
+        Arc::new(PgChain::new(self.clone(), chain_id))
+    }
+
+    async fn report(&self, name: &Name, condition: &Condition) -> Result<(), StoreError> {
+        let upsert = query(
+            "INSERT INTO network_conditions VALUES ($1, $2, $3, $4, $5, now())
+             ON CONFLICT (name) DO UPDATE
+             SET activity = $2, block = $3, endpoint = $4, reason = $5, reported_at = now()",
+        )
+        .bind(name.as_str())
+        .bind(condition.activity.as_str())
+        .bind(condition.block.map(int))
+        .bind(&condition.endpoint)
+        .bind(&condition.reason);
+        Ok(self.execute(upsert).await?)
+    }
+
+    async fn statuses(&self) -> Result<Vec<NetworkStatus>, StoreError> {
+        port(async {
+            let mut tx = self.snapshot().await?;
+            let networks = read_networks(&mut tx).await?;
+            let reports = query(
+                "SELECT name, coalesce(activity, 'stopped') AS activity, block, endpoint, reason,
+                        coalesce(extract(epoch FROM reported_at), 0)::bigint AS reported_at,
+                        r.epoch, fork_block, depth, source,
+                        extract(epoch FROM detected_at)::bigint AS detected_at
+                 FROM network_conditions FULL JOIN networks n USING (name)
+                 LEFT JOIN reorgs r ON (r.chain_id, r.epoch) = (n.chain_id, n.epoch)
+                 ORDER BY name",
+            );
+            reports.fetch_all(&mut *tx).await?.iter().map(|row| status(row, &networks)).collect()
+        })
+        .await
+    }
+}
+
+fn status(row: &PgRow, networks: &[StoredNetwork]) -> Result<NetworkStatus> {
+    let name = row.read("name")?;
+    let last_reorg = match row.read("epoch")? {
+        None => None,
+        Some(epoch) => Some(ReorgSummary {
+            epoch,
+            fork_block: row.read("fork_block")?,
+            depth: row.read("depth")?,
+            source: row.read("source")?,
+            detected_at: row.read("detected_at")?,
+        }),
+    };
+    Ok(NetworkStatus {
+        stored: networks.iter().find(|network| network.spec.name == name).cloned(),
+        name,
+        condition: Condition {
+            activity: row.read("activity")?,
+            block: row.read("block")?,
+            endpoint: row.read("endpoint")?,
+            reason: row.read("reason")?,
+        },
+        reported_at: row.read("reported_at")?,
+        last_reorg,
+    })
+}

@@ -1,0 +1,125 @@
+//! Conversions between the domain's types and sqlx's.
+
+use std::time::{Duration, SystemTime};
+
+use alloy_primitives::FixedBytes;
+use prism_domain::{Address, B256, U256, ports::StoreError};
+use sqlx::{
+    Postgres, Row, SqlSafeStr,
+    postgres::{PgArguments, PgRow},
+    query::Query,
+};
+
+pub(crate) use crate::transaction::Tx;
+
+/// A [`StoreError`] that sqlx's errors convert to with `?`.
+#[derive(Debug)]
+pub(crate) struct Error(StoreError);
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        Self(StoreError::Unavailable(match error {
+            sqlx::Error::Database(error) => error.message().to_owned(),
+            sqlx::Error::PoolTimedOut => "no connection could be made; is it running?".to_owned(),
+            other => other.to_string(),
+        }))
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self(error)
+    }
+}
+
+impl From<Error> for StoreError {
+    fn from(error: Error) -> Self {
+        error.0
+    }
+}
+
+/// Runs the body of a port's method, in which `?` takes sqlx's errors too.
+pub(crate) async fn port<T>(body: impl Future<Output = Result<T>>) -> Result<T, StoreError> {
+    Ok(body.await?)
+}
+
+/// An unnamed statement. Besides suiting poolers, it is planned for its values, which prunes
+/// partitions before they are locked.
+pub(crate) fn query<'q>(sql: impl SqlSafeStr) -> Query<'q, Postgres, PgArguments> {
+    sqlx::query(sql).persistent(false)
+}
+
+/// `name` as an SQL identifier.
+pub(crate) fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// A number as `bigint`. Sources refuse larger ones, so only an open-ended bound saturates.
+pub(crate) fn int(number: u64) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
+}
+
+/// A domain value that can be read from a column.
+pub(crate) trait FromColumn: Sized {
+    /// What sqlx decodes.
+    type Raw: for<'r> sqlx::Decode<'r, Postgres> + sqlx::Type<Postgres>;
+
+    fn convert(raw: Self::Raw) -> Option<Self>;
+}
+
+macro_rules! from_column {
+    ($($type:ty: |$raw:ident: $raw_type:ty| $body:expr;)*) => {$(
+        impl FromColumn for $type {
+            type Raw = $raw_type;
+
+            fn convert($raw: $raw_type) -> Option<Self> {
+                $body
+            }
+        }
+    )*};
+}
+
+from_column! {
+    bool: |raw: bool| Some(raw);
+    String: |raw: String| Some(raw);
+    Vec<String>: |raw: Vec<String>| Some(raw);
+    u32: |raw: i32| raw.try_into().ok();
+    u64: |raw: i64| raw.try_into().ok();
+    Vec<u64>: |raw: Vec<i64>| raw.into_iter().map(u64::convert).collect();
+    // Select a `numeric` as `::text`, and a time as seconds since 1970.
+    U256: |raw: String| raw.parse().ok();
+    SystemTime: |raw: i64| Some(SystemTime::UNIX_EPOCH + Duration::from_secs(raw.try_into().ok()?));
+    B256: |raw: [u8; 32]| Some(raw.into());
+    Vec<B256>: |raw: Vec<[u8; 32]>| Some(raw.into_iter().map(FixedBytes).collect());
+    Address: |raw: [u8; 20]| Some(raw.into());
+    prism_domain::Bytes: |raw: Vec<u8>| Some(raw.into());
+    prism_domain::Name: |raw: String| raw.parse().ok();
+    prism_domain::ChainId: |raw: i64| u64::convert(raw).map(Self);
+    prism_domain::Epoch: |raw: i64| u64::convert(raw).map(Self);
+    prism_domain::Activity: |raw: String| Self::ALL.iter().copied().find(|it| it.as_str() == raw);
+    prism_domain::ReorgSource: |raw: String| Self::ALL.iter().copied().find(|it| it.as_str() == raw);
+    prism_domain::TokenStandard: |raw: String| Self::ALL.iter().copied().find(|it| it.as_str() == raw);
+}
+
+impl<T: FromColumn> FromColumn for Option<T> {
+    type Raw = Option<T::Raw>;
+
+    fn convert(raw: Self::Raw) -> Option<Self> {
+        raw.map_or(Some(None), |raw| T::convert(raw).map(Some))
+    }
+}
+
+pub(crate) trait ReadColumn {
+    fn read<T: FromColumn>(&self, column: &str) -> Result<T>;
+}
+
+impl ReadColumn for PgRow {
+    fn read<T: FromColumn>(&self, column: &str) -> Result<T> {
+        T::convert(self.try_get(column)?).ok_or_else(|| {
+            let message = format!("column `{column}` holds a value that prism did not write");
+            StoreError::Unavailable(message).into()
+        })
+    }
+}
