@@ -1,0 +1,74 @@
+use std::{num::NonZeroU32, time::Duration};
+
+use prism_domain::{Secret, SecretUrl};
+
+/// One node or provider.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EndpointConfig {
+    /// Its `http` or `https` URL.
+    pub url: SecretUrl,
+    /// Headers to send with every request.
+    pub headers: Vec<(String, Secret)>,
+}
+
+impl From<SecretUrl> for EndpointConfig {
+    fn from(url: SecretUrl) -> Self {
+        Self { url, headers: Vec::new() }
+    }
+}
+
+/// How strictly receipts are checked against their block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Integrity {
+    /// One receipt for each transaction, naming this block, with logs that explain its bloom.
+    Standard,
+    /// As `Standard`, and the receipts must hash to the header's `receiptsRoot`.
+    Proof,
+    /// A receipt may be missing or doubled, and the bloom is barely consulted.
+    Lenient,
+}
+
+/// A network's endpoints, and how to treat them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RpcConfig {
+    /// In order of preference.
+    pub endpoints: Vec<EndpointConfig>,
+    /// A cap for each endpoint. Every call in a batch counts.
+    pub max_requests_per_second: Option<NonZeroU32>,
+    /// `None` takes what the chain is known to need.
+    pub integrity: Option<Integrity>,
+    /// The deadline of a small call. A large one gets twice that, and both stretch for an endpoint
+    /// that keeps missing them.
+    pub timeout: Duration,
+}
+
+impl RpcConfig {
+    /// The defaults, for `endpoints`.
+    pub fn new(endpoints: Vec<EndpointConfig>) -> Self {
+        Self {
+            endpoints,
+            max_requests_per_second: None,
+            integrity: None,
+            timeout: Duration::from_secs(4),
+        }
+    }
+}
+
+/// An [`RpcConfig`] can't be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RpcConfigError {
+    /// The list is empty.
+    #[error("`rpc` lists no endpoint; give at least one URL")]
+    NoEndpoint,
+    /// A header can't be sent.
+    #[error("the header `{0}` has a character that HTTP doesn't allow in its name or value")]
+    Header(String),
+    /// The HTTP client could not be built.
+    #[error("can't set up HTTPS ({0}); are the system's CA certificates installed?")]
+    Client(String),
+}

@@ -1,0 +1,163 @@
+//! Which of a network's endpoints to ask.
+
+use std::{
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
+
+use prism_domain::{
+    BlockNumber, ChainId,
+    ports::{SourceError, SourceFault},
+};
+use tokio::time::Instant;
+
+use crate::{endpoint::Endpoint, lock};
+
+const FIRST_REST: Duration = Duration::from_secs(1);
+const LONGEST_REST: Duration = Duration::from_secs(30);
+/// After this long without a fault, an endpoint's past is forgotten.
+const CLEAN_SLATE: Duration = Duration::from_secs(120);
+
+/// An endpoint and its standing.
+pub(crate) struct Member {
+    pub endpoint: Endpoint,
+    /// Shared by the network's members.
+    chain_id: Arc<OnceLock<ChainId>>,
+    standing: Mutex<Standing>,
+}
+
+#[derive(Default)]
+struct Standing {
+    /// Whether it has named the right chain since it was last unavailable.
+    verified: bool,
+    /// While it is set aside: when to look whether it has recovered.
+    resting_until: Option<Instant>,
+    faults: u32,
+    last_fault: Option<Instant>,
+}
+
+impl Member {
+    pub(crate) fn new(endpoint: Endpoint, chain_id: Arc<OnceLock<ChainId>>) -> Self {
+        Self { endpoint, chain_id, standing: Mutex::default() }
+    }
+
+    pub(crate) fn is_resting(&self) -> bool {
+        lock(&self.standing).resting_until.is_some()
+    }
+
+    /// The endpoint, once it is known to serve the network's chain.
+    pub(crate) async fn verified(&self) -> Result<&Endpoint, SourceFault> {
+        if !lock(&self.standing).verified {
+            let actual = self.endpoint.chain_id().await?;
+            let expected = *self.chain_id.get_or_init(|| actual);
+            if actual != expected {
+                return Err(SourceFault::WrongChain { expected, actual });
+            }
+            lock(&self.standing).verified = true;
+        }
+        Ok(&self.endpoint)
+    }
+
+    /// Sets it aside, for longer each time. Returns whether it was in use until now.
+    fn rest(&self) -> bool {
+        let (mut standing, now) = (lock(&self.standing), Instant::now());
+        if standing.resting_until.is_some() {
+            return false;
+        }
+        if standing.last_fault.replace(now).is_some_and(|last| now - last > CLEAN_SLATE) {
+            standing.faults = 0;
+        }
+        standing.extend_rest();
+        true
+    }
+
+    fn resume(&self) -> bool {
+        lock(&self.standing).resting_until.take().is_some()
+    }
+}
+
+impl Standing {
+    fn extend_rest(&mut self) {
+        let rest = (FIRST_REST * 2u32.pow(self.faults.min(8))).min(LONGEST_REST);
+        (self.resting_until, self.faults) = (Some(Instant::now() + rest), self.faults + 1);
+    }
+}
+
+/// A network's endpoints, in order of preference. There is at least one.
+pub(crate) struct Failover(pub Vec<Arc<Member>>);
+
+impl Failover {
+    /// The members in use or, if none is, all of them.
+    pub(crate) fn candidates(&self) -> Vec<&Arc<Member>> {
+        let in_use: Vec<_> = self.0.iter().filter(|member| !member.is_resting()).collect();
+        if in_use.is_empty() { self.0.iter().collect() } else { in_use }
+    }
+
+    /// Asks each candidate in turn, until one answers.
+    pub(crate) async fn ask<'a, T, F>(
+        &'a self,
+        question: impl Fn(&'a Endpoint) -> F,
+    ) -> Result<(T, &'a Member), SourceError>
+    where
+        F: Future<Output = Result<T, SourceFault>>,
+    {
+        let mut errors = Vec::new();
+        for member in self.candidates() {
+            let answer = match member.verified().await {
+                Ok(endpoint) => question(endpoint).await,
+                Err(fault) => Err(fault),
+            };
+            match answer {
+                Ok(answer) => {
+                    member.resume();
+                    return Ok((answer, member));
+                }
+                Err(fault) => {
+                    self.blame(member, &fault);
+                    errors.push(SourceError { endpoint: member.endpoint.label.clone(), fault });
+                }
+            }
+        }
+        // A fault that stops the network is reported only if every endpoint has it.
+        errors.sort_by_key(|error| match error.fault {
+            SourceFault::WrongChain { .. } => 2,
+            SourceFault::Unsupported(_) => 1,
+            _ => 0,
+        });
+        Err(errors.swap_remove(0))
+    }
+
+    pub(crate) fn blame(&self, member: &Member, fault: &SourceFault) {
+        // These happen to the best of nodes, at the head.
+        if matches!(fault, SourceFault::Missing(_) | SourceFault::RemovedLog(_)) {
+            return;
+        }
+        if matches!(fault, SourceFault::Unavailable(_)) {
+            // Whatever answers at this address after an outage may be another node.
+            lock(&member.standing).verified = false;
+        }
+        if member.rest() && self.0.len() > 1 {
+            tracing::warn!(endpoint = %member.endpoint.label, "leaving this endpoint for now: {fault}");
+        }
+    }
+
+    /// Looks, in the background, whether members that have rested are level with `head` again.
+    pub(crate) fn revisit(&self, head: BlockNumber) {
+        for member in &self.0 {
+            let mut standing = lock(&member.standing);
+            if standing.resting_until.is_none_or(|until| until > Instant::now()) {
+                continue;
+            }
+            standing.extend_rest();
+            let member = member.clone();
+            tokio::spawn(async move {
+                let Ok(endpoint) = member.verified().await else { return };
+                if endpoint.head().await.is_ok_and(|theirs| theirs.number >= head)
+                    && member.resume()
+                {
+                    tracing::info!(endpoint = %endpoint.label, "this endpoint is back");
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! prism's chain source: JSON-RPC over HTTP, from endpoints that may be slow, limited or wrong.
+
+mod config;
+mod endpoint;
+mod failover;
+mod integrity;
+mod source;
+mod wire;
+mod ws;
+
+pub use config::{EndpointConfig, Integrity, RpcConfig, RpcConfigError};
+pub use source::RpcSource;
+pub use ws::WsSignals;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The state behind these locks is advisory, so it stays usable after a panic elsewhere.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

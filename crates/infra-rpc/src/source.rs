@@ -1,0 +1,179 @@
+use std::{
+    ops::RangeInclusive,
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use prism_domain::{
+    Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header,
+    ports::{ChainHeaders, ChainSource, SourceError, SourceFault},
+};
+use tokio::time::{Instant, timeout};
+
+use crate::{
+    Integrity, RpcConfig, RpcConfigError,
+    endpoint::Endpoint,
+    failover::{Failover, Member},
+    integrity::{Quirks, Rules},
+    lock,
+};
+
+/// How long a head may stand still before the other endpoints are asked for theirs.
+const STALL: Duration = Duration::from_secs(2);
+/// How long an endpoint that isn't the one in use may hold up a question put to all.
+const SECOND_OPINION: Duration = Duration::from_secs(2);
+
+/// A [`ChainSource`] over one or more JSON-RPC endpoints.
+pub struct RpcSource {
+    members: Failover,
+    chain_id: Arc<OnceLock<ChainId>>,
+    integrity: Option<Integrity>,
+    /// The head returned last, and since when no higher one has been looked for.
+    last_head: Mutex<(BlockNumber, Instant)>,
+}
+
+impl RpcSource {
+    /// Prepares the clients. Nothing is sent yet.
+    pub fn new(config: &RpcConfig) -> Result<Self, RpcConfigError> {
+        let chain_id = Arc::new(OnceLock::new());
+        let member = |(position, endpoint): (usize, &crate::EndpointConfig)| {
+            let label = match config.endpoints.len() {
+                1 => endpoint.url.to_string(),
+                _ => format!("{} (rpc {})", endpoint.url, position + 1),
+            };
+            Ok(Arc::new(Member::new(
+                Endpoint::new(label, endpoint.clone(), config)?,
+                chain_id.clone(),
+            )))
+        };
+        let members: Vec<_> =
+            config.endpoints.iter().enumerate().map(member).collect::<Result<_, _>>()?;
+        if members.is_empty() {
+            return Err(RpcConfigError::NoEndpoint);
+        }
+        let last_head = Mutex::new((0, Instant::now()));
+        Ok(Self { members: Failover(members), chain_id, integrity: config.integrity, last_head })
+    }
+
+    fn rules(&self) -> Rules {
+        // Endpoints are verified before they are asked, so by then the chain is known.
+        let quirks = Quirks::of(self.chain_id.get().copied().unwrap_or(ChainId(0)));
+        Rules { integrity: self.integrity.unwrap_or(quirks.integrity), quirks }
+    }
+
+    /// Whether the head has fallen or stood still, as it does on a frozen node.
+    fn is_suspect(&self, head: BlockNumber) -> bool {
+        let mut last = lock(&self.last_head);
+        let suspect = head < last.0 || (head == last.0 && last.1.elapsed() > STALL);
+        if suspect || head > last.0 {
+            *last = (head, Instant::now());
+        }
+        suspect
+    }
+
+    /// The highest head of the other endpoints, if `member` is still below it when asked again.
+    async fn overtake(&self, member: &Member, head: BlockNumber) -> Option<Header> {
+        let others =
+            self.members.candidates().into_iter().filter(|other| !std::ptr::eq(&***other, member));
+        let heads = join_all(others.map(|other| async move {
+            let asked =
+                timeout(SECOND_OPINION, async { other.verified().await?.head().await }).await;
+            let answer =
+                asked.unwrap_or_else(|_| Err(SourceFault::Unavailable("no answer in time".into())));
+            answer.inspect_err(|fault| self.members.blame(other, fault)).ok()
+        }));
+        let best = heads
+            .await
+            .into_iter()
+            .flatten()
+            .filter(|other| other.number > head)
+            .max_by_key(|other| other.number)?;
+        if member.endpoint.head().await.is_ok_and(|again| again.number >= best.number) {
+            return None;
+        }
+        let behind = format!("its head stays at {head} while another endpoint has {}", best.number);
+        self.members.blame(member, &SourceFault::Unavailable(behind));
+        lock(&self.last_head).0 = best.number;
+        Some(best)
+    }
+}
+
+#[async_trait]
+impl ChainHeaders for RpcSource {
+    async fn headers(
+        &self,
+        range: RangeInclusive<BlockNumber>,
+    ) -> Result<Vec<Header>, SourceError> {
+        Ok(self.members.ask(|endpoint| endpoint.headers(range.clone())).await?.0)
+    }
+
+    async fn serves(&self, block: BlockRef) -> Result<bool, SourceError> {
+        let in_use = self.members.ask(|endpoint| async move {
+            match endpoint.header(block.number).await {
+                Err(SourceFault::Missing(_)) => Ok(false),
+                header => Ok(header?.hash == block.hash),
+            }
+        });
+        let (served, asked) = in_use.await?;
+        if served {
+            return Ok(true);
+        }
+        let others = self.members.0.iter().filter(|other| !std::ptr::eq(&***other, asked));
+        let answers = others.map(|other| {
+            timeout(SECOND_OPINION, async { other.verified().await?.header(block.number).await })
+        });
+        Ok(join_all(answers)
+            .await
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|header| header.hash == block.hash))
+    }
+}
+
+#[async_trait]
+impl ChainSource for RpcSource {
+    async fn identify(&self, expected: Option<ChainId>) -> Result<ChainId, SourceError> {
+        if let Some(expected) = expected {
+            self.chain_id.get_or_init(|| expected);
+        }
+        let (_, member) = self.members.ask(|_| async { Ok(()) }).await?;
+        // A spare on the wrong chain should be reported now, and not when it is needed.
+        for spare in self.members.0.iter().filter(|spare| !spare.is_resting()).cloned() {
+            tokio::spawn(async move {
+                if let Err(fault) = spare.verified().await {
+                    tracing::warn!(endpoint = %spare.endpoint.label, "this spare endpoint can't be used: {fault}");
+                }
+            });
+        }
+        self.chain_id.get().copied().ok_or_else(|| SourceError {
+            endpoint: member.endpoint.label.clone(),
+            fault: SourceFault::Missing("its chain id".into()),
+        })
+    }
+
+    async fn head(&self) -> Result<Header, SourceError> {
+        let (mut head, member) = self.members.ask(Endpoint::head).await?;
+        if self.is_suspect(head.number)
+            && let Some(higher) = self.overtake(member, head.number).await
+        {
+            head = higher;
+        }
+        self.members.revisit(head.number);
+        Ok(head)
+    }
+
+    async fn tagged(&self, tag: FinalityTag) -> Result<Option<BlockRef>, SourceError> {
+        Ok(self.members.ask(|endpoint| endpoint.tagged(tag)).await?.0)
+    }
+
+    async fn block(&self, number: BlockNumber) -> Result<Block, SourceError> {
+        Ok(self.members.ask(|endpoint| endpoint.block(number, self.rules())).await?.0)
+    }
+
+    fn endpoint(&self) -> String {
+        self.members.candidates()[0].endpoint.label.clone()
+    }
+}

@@ -1,0 +1,115 @@
+//! What nodes send, reduced to the fields that prism uses.
+//!
+//! Only what identifies a thing is required. Unknown fields are skipped unparsed, and a
+//! transaction's type is just a number.
+
+mod reply;
+mod scalar;
+#[cfg(test)]
+mod tests;
+
+use alloy_primitives::Bloom;
+use prism_domain::{Address, B256, Bytes, Header, U256};
+pub(crate) use reply::{Reply, RpcError, decode_batch};
+pub(crate) use scalar::Quantity;
+use scalar::{kind, maybe_address, outcome, time};
+use serde::{Deserialize, de::IgnoredAny};
+
+/// A block's header, and its transactions as `T`.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct WireBlock<T> {
+    pub number: Quantity<u64>,
+    pub hash: B256,
+    pub parent_hash: B256,
+    #[serde(default, deserialize_with = "time")]
+    pub timestamp: Option<u64>,
+    #[serde(default, deserialize_with = "maybe_address")]
+    pub miner: Option<Address>,
+    pub gas_used: Option<Quantity<u64>>,
+    pub gas_limit: Option<Quantity<U256>>,
+    pub base_fee_per_gas: Option<Quantity<U256>>,
+    pub logs_bloom: Option<Bloom>,
+    pub receipts_root: Option<B256>,
+    pub transactions: Option<Vec<T>>,
+}
+
+pub(crate) type WireHeader = WireBlock<IgnoredAny>;
+
+impl<T> WireBlock<T> {
+    pub(crate) fn transactions(&self) -> &[T] {
+        self.transactions.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn header(&self) -> Header {
+        Header {
+            number: self.number.0,
+            hash: self.hash,
+            parent_hash: self.parent_hash,
+            timestamp: self.timestamp,
+            miner: self.miner,
+            gas_used: self.gas_used.map(|gas| gas.0),
+            gas_limit: self.gas_limit.map(|gas| gas.0),
+            base_fee_per_gas: self.base_fee_per_gas.map(|fee| fee.0),
+            transaction_count: self.transactions().len() as u32,
+        }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct WireTransaction {
+    pub hash: B256,
+    pub block_hash: Option<B256>,
+    #[serde(default, deserialize_with = "maybe_address")]
+    pub from: Option<Address>,
+    #[serde(default, deserialize_with = "maybe_address")]
+    pub to: Option<Address>,
+    pub value: Option<Quantity<U256>>,
+    pub nonce: Option<Quantity<U256>>,
+    #[serde(default, rename = "type", deserialize_with = "kind")]
+    pub kind: Option<u32>,
+    pub input: Option<Bytes>,
+    pub gas: Option<Quantity<U256>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct WireReceipt {
+    pub transaction_hash: B256,
+    pub block_hash: Option<B256>,
+    #[serde(default, rename = "type", deserialize_with = "kind")]
+    pub kind: Option<u32>,
+    #[serde(default, deserialize_with = "outcome")]
+    pub status: Option<bool>,
+    /// The state root, which took the place of the status before Byzantium.
+    pub root: Option<Bytes>,
+    pub gas_used: Option<Quantity<u64>>,
+    pub cumulative_gas_used: Option<Quantity<U256>>,
+    pub effective_gas_price: Option<Quantity<U256>>,
+    #[serde(default, deserialize_with = "maybe_address")]
+    pub contract_address: Option<Address>,
+    pub logs: Option<Vec<WireLog>>,
+    pub deposit_nonce: Option<Quantity<U256>>,
+    pub deposit_receipt_version: Option<Quantity<U256>>,
+}
+
+impl WireReceipt {
+    pub(crate) fn logs(&self) -> &[WireLog] {
+        self.logs.as_deref().unwrap_or_default()
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct WireLog {
+    pub address: Address,
+    #[serde(default)]
+    pub topics: Vec<B256>,
+    #[serde(default)]
+    pub data: Bytes,
+    pub log_index: Option<Quantity<u64>>,
+    pub block_hash: Option<B256>,
+    pub transaction_hash: Option<B256>,
+    pub removed: Option<bool>,
+}
