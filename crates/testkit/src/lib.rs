@@ -1,0 +1,18 @@
+//! A simulated chain, a node that serves it with injectable faults, and what prism's tables must
+//! hold for it.
+//!
+//! ```
+//! let mut chain = prism_testkit::SimChain::new(7);
+//! chain.mine(10);
+//! let orphans = chain.fork(3);
+//! chain.mine(2); // The winning branch is shorter.
+//! assert_eq!((orphans.len(), chain.head().number), (3, 9));
+//! ```
+
+mod chain;
+mod expected;
+mod node;
+
+pub use chain::{Branch, SimBlock, SimChain, SimEvent, SimTx, Traffic};
+pub use expected::{Row, Tables};
+pub use node::{BatchRefusal, Effect, Fault, SimNode};
