@@ -1,0 +1,121 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use prism_domain::{BlockNumber, Name};
+
+use crate::config::{Number, StartBlock};
+
+/// Follows EVM chains into PostgreSQL, and corrects every reorg.
+#[derive(Parser)]
+#[command(name = "prism", version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// How log lines are written to standard error
+    #[arg(long, global = true, value_enum, default_value_t, env = "PRISM_LOG_FORMAT")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub(crate) enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Migrate, then index; with an end block on every network, exit when done
+    Run(RunArgs),
+    /// Run the real pipeline on a simulated chain that reorgs
+    Demo(DemoArgs),
+    /// Show each network's position, lag, finality, last reorg and halt
+    Status(StatusArgs),
+    /// Compare the stored rows with the chain; exit 1 if they differ
+    Verify(VerifyArgs),
+    /// Delete everything above a block, as a reorg would
+    Rollback(RollbackArgs),
+    /// Apply the database migrations and exit
+    Migrate(Project),
+}
+
+/// Where the config and the data are.
+#[derive(Args, Default)]
+pub(crate) struct Project {
+    /// The config file [default: prism.yaml]
+    #[arg(long, short, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The database [default: the config's, DATABASE_URL, or a private PostgreSQL]
+    // URLs stay text here, because clap would repeat a rejected one, secrets and all.
+    #[arg(long, value_name = "URL")]
+    pub database_url: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct RunArgs {
+    #[command(flatten)]
+    pub project: Project,
+    /// Index this endpoint with no config file; repeat it for failover
+    #[arg(long, value_name = "URL", conflicts_with = "config")]
+    pub rpc: Vec<String>,
+    /// The first block, on an empty store [default: latest]
+    #[arg(long, value_name = "N", requires = "rpc")]
+    pub from: Option<StartBlock>,
+    /// The last block [default: follow the head]
+    #[arg(long, value_name = "N", requires = "rpc")]
+    pub to: Option<Number<BlockNumber>>,
+}
+
+#[derive(Args)]
+pub(crate) struct DemoArgs {
+    /// End at this block, and check the tables against the chain
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=100_000))]
+    pub blocks: Option<u64>,
+    /// Use a new schema in this database [default: a temporary PostgreSQL]
+    #[arg(long, value_name = "URL")]
+    pub database_url: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct StatusArgs {
+    #[command(flatten)]
+    pub project: Project,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct VerifyArgs {
+    #[command(flatten)]
+    pub project: Project,
+    /// Compare with this endpoint, with no config file
+    #[arg(long, value_name = "URL", conflicts_with_all = ["config", "network"])]
+    pub rpc: Vec<String>,
+    /// Only this network [default: all]
+    #[arg(long, value_name = "NAME")]
+    pub network: Option<Name>,
+    /// The first block [default: the first stored]
+    #[arg(long, value_name = "N")]
+    pub from: Option<Number<BlockNumber>>,
+    /// The last block [default: the last stored]
+    #[arg(long, value_name = "N")]
+    pub to: Option<Number<BlockNumber>>,
+}
+
+#[derive(Args)]
+pub(crate) struct RollbackArgs {
+    #[command(flatten)]
+    pub project: Project,
+    /// The network
+    #[arg(long, value_name = "NAME")]
+    pub network: Name,
+    /// The last block to keep
+    #[arg(long, value_name = "N")]
+    pub to: Number<BlockNumber>,
+    /// Don't ask for confirmation
+    #[arg(long, short)]
+    pub yes: bool,
+}

@@ -1,0 +1,75 @@
+use std::{
+    io::{self, IsTerminal},
+    sync::Arc,
+};
+
+use prism_domain::{
+    BatchLimits, BatchService, ReorgHandler, RollbackCause,
+    ports::{NetworkRegistry, StoreError},
+};
+
+use super::stored_network;
+use crate::{cli::RollbackArgs, error::Error, storage::Storage, terminal::Terminal};
+
+/// A running instance sees the new epoch at its next poll, and carries on from the fork.
+pub(super) async fn run(args: RollbackArgs, terminal: &Terminal) -> Result<(), Error> {
+    let (name, fork_block) = (&args.network, args.to.0);
+    let storage = Storage::existing(&args.project.config_if_any()?).await?;
+    let network = stored_network(&storage.database, name).await?;
+    let nothing_to_do = || {
+        terminal.say(format_args!("`{name}` has no block above {fork_block}; nothing was deleted"))
+    };
+    let Some(tip) = network.position.tip.filter(|tip| tip.number > fork_block) else {
+        nothing_to_do();
+        return Ok(());
+    };
+    let start = network.spec.start_block;
+    if fork_block + 1 < start {
+        return Err(Error::Usage(format!(
+            "`{name}` starts at block {start}; --to {} deletes all of it",
+            start - 1
+        )));
+    }
+    if !args.yes {
+        let finalized = network.position.finalized.filter(|finalized| *finalized > fork_block);
+        let warning = finalized
+            .map(|block| format!(" Those up to {block} were reported final."))
+            .unwrap_or_default();
+        confirm(
+            terminal,
+            format!(
+                "This deletes blocks {} to {} of `{name}`.{warning}",
+                fork_block + 1,
+                tip.number
+            ),
+        )
+        .await?;
+    }
+
+    let store = storage.database.chain(network.spec.chain_id);
+    let batch = Arc::new(BatchService::new(store.clone(), BatchLimits::default()));
+    let handler = ReorgHandler::new(store.clone(), batch, store, None);
+    match handler.handle_reorg(fork_block, RollbackCause::Manual).await {
+        Err(StoreError::Conflict) => nothing_to_do(),
+        outcome => {
+            let reorg = outcome?;
+            let (depth, transactions) = (reorg.depth(), reorg.invalidated_tx_hashes.len());
+            terminal.say(format_args!("rolled `{name}` back to block {fork_block}, deleting {depth} blocks and {transactions} transactions"));
+        }
+    }
+    Ok(())
+}
+
+async fn confirm(terminal: &Terminal, plan: String) -> Result<(), Error> {
+    if !io::stdin().is_terminal() {
+        return Err(Error::Usage(format!("{plan} Add --yes to go ahead")));
+    }
+    terminal.say(format_args!("{plan} Go ahead? [y/N]"));
+    // A thread that nobody joins, so that Ctrl-C needn't wait for a line.
+    let (sender, answer) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || sender.send(io::stdin().lines().next()));
+    match answer.await {
+        Ok(Some(Ok(line))) if matches!(line.trim().to_lowercase().as_str(), "y" | "yes") => Ok(()),
+        _ => Err(Error::Failed("nothing was deleted".into())),
+    }
+}

@@ -1,0 +1,77 @@
+use prism_domain::{
+    ChainId, Name,
+    ports::{ChainSource, NetworkRegistry},
+};
+use prism_infra_rpc::{RpcConfig, RpcSource};
+use tokio_util::sync::CancellationToken;
+
+use super::rpc_flag;
+use crate::{
+    cli::RunArgs,
+    config::{Config, Network},
+    error::Error,
+    follow::{Backoff, Complaints},
+    service::Service,
+    storage::Storage,
+    terminal::Terminal,
+};
+
+pub(super) async fn run(
+    args: RunArgs,
+    terminal: &Terminal,
+    stop: &CancellationToken,
+) -> Result<(), Error> {
+    let Some(prepared) = stop.run_until_cancelled(prepare(args)).await else { return Ok(()) };
+    let (config, storage) = prepared?;
+    let service = Service::new(&config, &storage.database)?;
+    tokio::select! {
+        outcome = service.run(terminal, stop.cancelled()) => outcome,
+        never = storage.keep_alive() => match never {},
+    }
+}
+
+async fn prepare(args: RunArgs) -> Result<(Config, Storage), Error> {
+    if args.rpc.is_empty() {
+        let config = args.project.config()?;
+        return Storage::prepare(&config).await.map(|storage| (config, storage));
+    }
+    let mut config = args.project.database_only()?;
+    let mut network = Network::new(name_for(ChainId(0))?, rpc_flag(&args.rpc)?);
+    network.start_block = args.from.unwrap_or_default();
+    network.end_block = args.to.map(|to| to.0);
+    network.check().map_err(|invalid| Error::Usage(invalid.message))?;
+
+    let storage = Storage::prepare(&config).await?;
+    let chain_id = identify(&network.rpc).await?;
+    let stored = storage
+        .database
+        .networks()
+        .await?
+        .into_iter()
+        .find(|stored| stored.spec.chain_id == chain_id);
+    network.name = stored.map_or_else(|| name_for(chain_id), |stored| Ok(stored.spec.name))?;
+    network.chain_id = Some(chain_id);
+    config.networks.push(network);
+    Ok((config, storage))
+}
+
+fn name_for(chain_id: ChainId) -> Result<Name, Error> {
+    let name = chain_id.usual_name().map_or(format!("chain-{chain_id}"), str::to_owned);
+    name.parse().map_err(|error| Error::Usage(format!("{error}")))
+}
+
+/// With no config, the chain has to be known before the network can have a name.
+async fn identify(rpc: &RpcConfig) -> Result<ChainId, Error> {
+    let source = RpcSource::new(rpc).map_err(|error| Error::Usage(error.to_string()))?;
+    let (mut backoff, mut complaints) = (Backoff::default(), Complaints::default());
+    loop {
+        match source.identify(None).await {
+            Ok(chain_id) => return Ok(chain_id),
+            Err(error) if complaints.is_due(&error.to_string()) => {
+                tracing::warn!(endpoint = %error.endpoint, "waiting for the chain id: {}", error.fault);
+            }
+            Err(_) => {}
+        }
+        tokio::time::sleep(backoff.next()).await;
+    }
+}

@@ -1,0 +1,171 @@
+//! `prism.yaml`, read and checked.
+
+mod files;
+mod network;
+#[cfg(test)]
+mod tests;
+mod values;
+mod yaml;
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+pub(crate) use network::Network;
+use network::NetworkSection;
+use prism_domain::SecretUrl;
+use serde::Deserialize;
+use values::Parsed;
+pub(crate) use values::{DatabaseUrl, HttpUrl, Number, StartBlock, suggest};
+use yaml::{Mistake, Node, Variables};
+
+const DATABASE_URL: &str = "DATABASE_URL";
+
+#[derive(Debug, Clone)]
+pub(crate) struct Config {
+    /// The folder that paths are relative to.
+    pub folder: PathBuf,
+    /// `None` asks for a private PostgreSQL.
+    pub database_url: Option<SecretUrl>,
+    pub schema: String,
+    pub networks: Vec<Network>,
+}
+
+/// A file can't be used. The message gives its name and, where it can, the line and the key.
+#[derive(Debug, thiserror::Error)]
+pub(crate) struct ConfigError {
+    origin: String,
+    mistake: Mistake,
+}
+
+impl ConfigError {
+    fn in_file(path: &Path, message: String) -> Self {
+        Self { origin: path.display().to_string(), mistake: serde::de::Error::custom(message) }
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Mistake { line, key, message } = &self.mistake;
+        let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+        let key = if key.is_empty() { String::new() } else { format!(" {key}:") };
+        write!(f, "{}{line}:{key} {message}", self.origin)
+    }
+}
+
+/// A value that has the right type, and still can't be used.
+#[derive(Debug)]
+pub(crate) struct Invalid {
+    key: String,
+    pub message: String,
+}
+
+impl Invalid {
+    fn new(key: &str, message: impl Into<String>) -> Self {
+        Self { key: key.to_owned(), message: message.into() }
+    }
+
+    fn within(self, list: &str, index: usize) -> Self {
+        Self { key: format!("{list}[{index}].{}", self.key), ..self }
+    }
+}
+
+/// prism's config.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ConfigFile {
+    #[serde(default)]
+    database: DatabaseSection,
+    /// The chains to follow.
+    networks: Vec<NetworkSection>,
+}
+
+/// Where the data is kept.
+#[derive(Deserialize, Default)]
+#[serde(deny_unknown_fields)]
+struct DatabaseSection {
+    /// Absent: `DATABASE_URL`, or else a private PostgreSQL.
+    url: Option<Parsed<DatabaseUrl>>,
+    /// The schema for prism's tables.
+    schema: Option<String>,
+}
+
+impl Config {
+    /// Reads `file`. A `database_url` from the command line overrides any other.
+    pub(crate) fn load(file: &Path, database_url: Option<&str>) -> Result<Self, ConfigError> {
+        let folder = file.parent().unwrap_or(Path::new(""));
+        let mut variables = files::variables(folder)?;
+        variables.extend(database_url.map(|url| (DATABASE_URL.to_owned(), url.to_owned())));
+        let mut config = Self::parse(&files::read_text(file)?, folder, &variables)
+            .map_err(|mistake| ConfigError { origin: file.display().to_string(), mistake })?;
+        if database_url.is_some() || config.database_url.is_none() {
+            config.database_url = ambient_url(&variables, database_url)?;
+        }
+        Ok(config)
+    }
+
+    /// The config of a run with no file: a database, and no networks yet.
+    pub(crate) fn without_file(database_url: Option<&str>) -> Result<Self, ConfigError> {
+        let database_url = ambient_url(&files::variables(Path::new(""))?, database_url)?;
+        Ok(Self { database_url, ..Self::empty(Path::new("")) })
+    }
+
+    pub(crate) fn empty(folder: &Path) -> Self {
+        Self {
+            folder: folder.to_owned(),
+            database_url: None,
+            schema: "public".into(),
+            networks: Vec::new(),
+        }
+    }
+
+    pub(crate) fn parse(text: &str, folder: &Path, variables: &Variables) -> Result<Self, Mistake> {
+        let root = Node::parse(text, variables)?;
+        let file = ConfigFile::deserialize(&root)?;
+        Self::resolve(file, folder).map_err(|invalid| root.mistake(&invalid.key, invalid.message))
+    }
+
+    fn resolve(file: ConfigFile, folder: &Path) -> Result<Self, Invalid> {
+        let mut config = Self::empty(folder);
+        config.database_url = file.database.url.map(|url| url.0.0);
+        config.schema = file.database.schema.unwrap_or(config.schema);
+        // Room is left for the suffix of the schema that holds contract events.
+        if !(1..=56).contains(&config.schema.len()) || config.schema.contains(char::is_control) {
+            return Err(Invalid::new(
+                "database.schema",
+                "a schema's name is 1 to 56 bytes of plain text",
+            ));
+        }
+        if file.networks.is_empty() {
+            return Err(Invalid::new(
+                "networks",
+                "list at least one network, with its `name` and `rpc`",
+            ));
+        }
+        for (index, section) in file.networks.into_iter().enumerate() {
+            let network = section.resolve().map_err(|invalid| invalid.within("networks", index))?;
+            if config.networks.iter().any(|other| other.name == network.name) {
+                return Err(
+                    Invalid::new("name", "another network has this name").within("networks", index)
+                );
+            }
+            config.networks.push(network);
+        }
+        Ok(config)
+    }
+}
+
+/// The URL from the command line, or else from `DATABASE_URL`.
+fn ambient_url(
+    variables: &Variables,
+    flag: Option<&str>,
+) -> Result<Option<SecretUrl>, ConfigError> {
+    let origin = if flag.is_some() { "--database-url" } else { DATABASE_URL };
+    let text =
+        flag.or(variables.get(DATABASE_URL).map(|url| url.trim()).filter(|url| !url.is_empty()));
+    let url = text.map(str::parse::<DatabaseUrl>).transpose();
+    Ok(url
+        .map_err(|error| ConfigError::in_file(Path::new(origin), error.to_string()))?
+        .map(|url| url.0))
+}

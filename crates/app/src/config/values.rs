@@ -1,0 +1,195 @@
+//! Single values, in the spellings that people use.
+
+use std::{fmt::Display, str::FromStr};
+
+use prism_domain::{BlockNumber, Finality, FinalityTag, SecretUrl, U256};
+use serde::{Deserialize, Deserializer, de::Error};
+
+/// The text is not the kind of value that its key takes.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct BadValue(pub String);
+
+fn expected<T>(what: &str) -> Result<T, BadValue> {
+    Err(BadValue(format!("expected {what}")))
+}
+
+/// A value that is written as text, and read with [`FromStr`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Parsed<T>(pub T);
+
+impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input)?.parse().map(Self).map_err(D::Error::custom)
+    }
+}
+
+/// A whole number: decimal, with `_` anywhere, or `0x` hex.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Number<T>(pub T);
+
+impl FromStr for Number<U256> {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let text = text.replace('_', "").to_lowercase();
+        let number = match text.strip_prefix("0x") {
+            Some(hex) => U256::from_str_radix(hex, 16).ok().filter(|_| !hex.is_empty()),
+            None => scaled(&text, 0),
+        };
+        number.map_or_else(
+            || expected("a whole number, such as 19000000 or 19_000_000"),
+            |number| Ok(Self(number)),
+        )
+    }
+}
+
+impl FromStr for Number<u64> {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let number = i64::try_from(text.parse::<Number<U256>>()?.0);
+        number.map_or_else(|_| expected("a number below 2^63"), |number| Ok(Self(number as u64)))
+    }
+}
+
+/// A decimal such as `0.5` or `2e6`, times 10^`decimals`, if that is whole.
+fn scaled(text: &str, decimals: usize) -> Option<U256> {
+    let (mantissa, exponent) =
+        text.split_once('e').map_or(Some((text, 0)), |(m, e)| Some((m, e.parse::<u8>().ok()?)))?;
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    // Without a unit, `19.000` is more likely nineteen thousand than nineteen.
+    let fraction =
+        if decimals == 0 && exponent == 0 { fraction } else { fraction.trim_end_matches('0') };
+    let zeros = (decimals + usize::from(exponent)).checked_sub(fraction.len())?;
+    let is_number = mantissa.bytes().any(|byte| byte.is_ascii_digit());
+    U256::from_str_radix(&format!("0{whole}{fraction}{}", "0".repeat(zeros)), 10)
+        .ok()
+        .filter(|_| is_number)
+}
+
+/// Native value: wei, or a decimal with a unit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Wei(pub U256);
+
+impl FromStr for Wei {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let text = text.replace('_', "").to_lowercase();
+        let units = [("ether", 18), ("eth", 18), ("gwei", 9), ("wei", 0)];
+        let amount = match units
+            .iter()
+            .find_map(|(unit, decimals)| Some((text.strip_suffix(unit)?, *decimals)))
+        {
+            Some((amount, decimals)) => scaled(amount.trim_end(), decimals),
+            None => text.parse().ok().map(|Number(wei)| wei),
+        };
+        amount.map_or_else(
+            || expected("a whole number of wei, or an amount such as `0.5 ether` or `1000 gwei`"),
+            |wei| Ok(Self(wei)),
+        )
+    }
+}
+
+/// Where to begin.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum StartBlock {
+    #[default]
+    Latest,
+    At(BlockNumber),
+}
+
+impl FromStr for StartBlock {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        match text.parse() {
+            Ok(Number(number)) => Ok(Self::At(number)),
+            Err(_) if text.eq_ignore_ascii_case("latest") => Ok(Self::Latest),
+            Err(_) => expected("`latest` or a block number, such as 19000000 or 19_000_000"),
+        }
+    }
+}
+
+pub(super) struct FinalityRule(pub Finality);
+
+impl FromStr for FinalityRule {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        Ok(Self(match (text.to_lowercase().as_str(), text.parse()) {
+            ("auto", _) => Finality::Auto,
+            ("finalized", _) => Finality::Tag(FinalityTag::Finalized),
+            ("safe", _) => Finality::Tag(FinalityTag::Safe),
+            (_, Ok(Number(depth))) => Finality::Depth(depth),
+            _ => return expected("`auto`, `finalized`, `safe` or a number of blocks"),
+        }))
+    }
+}
+
+macro_rules! url_with_scheme {
+    ($($name:ident: $plain:literal or $other:literal;)*) => {$(
+        #[doc = concat!("A `", $plain, "` or `", $other, "` URL.")]
+        #[derive(Debug, Clone)]
+        pub(crate) struct $name(pub SecretUrl);
+
+        impl FromStr for $name {
+            type Err = BadValue;
+
+            fn from_str(text: &str) -> Result<Self, BadValue> {
+                match text.parse::<SecretUrl>() {
+                    Ok(url) if matches!(url.scheme(), $plain | $other) => Ok(Self(url)),
+                    _ => expected(concat!(
+                        "a URL that starts with ", $plain, ":// or ", $other,
+                        "://, with any `/`, `?` or `#` in its password percent-encoded"
+                    )),
+                }
+            }
+        }
+    )*};
+}
+
+url_with_scheme! {
+    HttpUrl: "http" or "https";
+    SocketUrl: "ws" or "wss";
+    DatabaseUrl: "postgres" or "postgresql";
+}
+
+/// The end of a message about `found`, which is none of `known`.
+pub(crate) fn suggest(found: &str, known: &[impl AsRef<str>]) -> String {
+    let known: Vec<_> = known.iter().map(AsRef::as_ref).collect();
+    let found: String = found.to_lowercase().chars().take(100).collect();
+    let scored =
+        known.iter().map(|name| (strsim::jaro_winkler(&found, &name.to_lowercase()), name));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((likeness, name)) if likeness > 0.8 => format!("did you mean `{name}`?"),
+        Some(_) => format!("expected one of `{}`", known.join("`, `")),
+        None => "there is none to choose from".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers() {
+        for text in ["19000000", "19_000_000", "0x121EAC0", "1.9e7", "019000000"] {
+            assert_eq!(text.parse::<Number<u64>>().unwrap(), Number(19_000_000), "{text}");
+        }
+        for text in ["", "0x", "-1", "1.5", "19.000", "19,000", "e5", ".", "9223372036854775808"] {
+            assert!(text.parse::<Number<u64>>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn amounts() {
+        for text in ["0.5 ether", ".50ETH", "500_000_000 gwei", "500000000000000000 wei", "5e17"] {
+            assert_eq!(text.parse::<Wei>().unwrap(), Wei(U256::from(5 * 10u64.pow(17))), "{text}");
+        }
+        for text in ["0.5", "0,5 ether", "0.0000000001 gwei", "ether", "1 btc", "1e78"] {
+            assert!(text.parse::<Wei>().is_err(), "{text}");
+        }
+    }
+}

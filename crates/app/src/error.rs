@@ -1,0 +1,52 @@
+//! Why a command ends without success.
+
+use prism_domain::{
+    ChainError,
+    ports::{SourceError, SourceFault, StoreError},
+};
+use prism_infra_postgres::PrivateServerError;
+
+use crate::config::ConfigError;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// The command line or the config asks for something that can't be.
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Source(#[from] SourceError),
+    #[error(transparent)]
+    PrivateServer(#[from] PrivateServerError),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    /// The command ran, and found what it says.
+    #[error("{0}")]
+    Failed(String),
+    #[error("{0}")]
+    Halted(String),
+}
+
+impl Error {
+    pub(crate) fn exit_code(&self) -> u8 {
+        match self {
+            Self::Config(_)
+            | Self::Usage(_)
+            | Self::Source(SourceError { fault: SourceFault::WrongChain { .. }, .. }) => 2,
+            Self::Halted(_) => 3,
+            _ => 1,
+        }
+    }
+}
+
+impl From<ChainError> for Error {
+    fn from(error: ChainError) -> Self {
+        match error {
+            ChainError::Source(error) => error.into(),
+            ChainError::Store(error) => error.into(),
+        }
+    }
+}

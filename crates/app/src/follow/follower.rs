@@ -1,0 +1,333 @@
+//! One step from the stored state towards the chain. Backfill, live following and restart are all
+//! this step, repeated.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use prism_domain::{
+    Activity, BatchLimits, BatchService, BlockNumber, BlockRef, ChainError, Condition, Epoch,
+    FinalityOutcome, FinalityTracker, Header, Name, NetworkSpec, Position, Reorg, ReorgCoordinator,
+    ReorgHandler, Verdict,
+    ports::{
+        ChainSource, ChainStore, EvmTransactionBatchService, Signal, SourceError, SourceFault,
+        StoreError,
+    },
+};
+
+use super::{Feed, Inbox, Pace, failure_condition};
+use crate::config::Network;
+
+/// How long a backfill goes on without asking for the head again.
+const HEAD_LIFETIME: Duration = Duration::from_secs(3);
+/// The least and the most time between two questions about finality, while the chain moves.
+const FINALITY_SPACING: Duration = Duration::from_millis(500);
+const FINALITY_LIFETIME: Duration = Duration::from_secs(10);
+/// A head that stands still for this long is reported.
+const QUIET_CHAIN: Duration = Duration::from_secs(120);
+
+type Step = (Condition, Pace);
+
+pub(crate) struct Follower {
+    name: Name,
+    end_block: Option<BlockNumber>,
+    trail: u64,
+    source: Arc<dyn ChainSource>,
+    store: Arc<dyn ChainStore>,
+    batch: Arc<dyn EvmTransactionBatchService>,
+    coordinator: ReorgCoordinator,
+    finality: FinalityTracker,
+    finality_spacing: Duration,
+    feed: Feed,
+    inbox: Arc<Inbox>,
+
+    position: Option<Position>,
+    /// The head that an unfinished backfill is heading for, and when it was asked.
+    backfill: Option<(Header, Instant)>,
+    head_moved_at: Instant,
+    /// The head and tip at which finality was last refreshed, and when.
+    finality_basis: Option<((BlockRef, Option<BlockRef>), Instant)>,
+    finality_trouble: Option<String>,
+    /// Whether the store may still have work left over from a backfill.
+    unfinished_backfill: bool,
+    /// The height at which the last reorg's blocks will have been replaced.
+    repairing: Option<BlockNumber>,
+}
+
+impl Follower {
+    pub(crate) fn new(
+        network: &Network,
+        spec: &NetworkSpec,
+        source: Arc<dyn ChainSource>,
+        store: Arc<dyn ChainStore>,
+        inbox: Arc<Inbox>,
+    ) -> Self {
+        let batch = Arc::new(BatchService::new(store.clone(), BatchLimits::default()));
+        let max_depth = if network.handles_reorgs { network.max_reorg_depth } else { Some(0) };
+        let handler = ReorgHandler::new(store.clone(), batch.clone(), store.clone(), max_depth);
+        Self {
+            name: network.name.clone(),
+            end_block: network.end_block,
+            trail: network.trail(spec.chain_id),
+            coordinator: ReorgCoordinator::new(
+                handler,
+                store.clone(),
+                source.clone(),
+                network.window_size,
+            ),
+            finality: FinalityTracker::new(
+                network.finality,
+                network.window_size,
+                source.clone(),
+                store.clone(),
+            ),
+            finality_spacing: FINALITY_SPACING.min(network.poll_interval),
+            feed: Feed::new(source.clone(), spec.index),
+            source,
+            store,
+            batch,
+            inbox,
+            position: None,
+            backfill: None,
+            head_moved_at: Instant::now(),
+            finality_basis: None,
+            finality_trouble: None,
+            unfinished_backfill: true,
+            repairing: None,
+        }
+    }
+
+    /// The stored position, as of the last step.
+    pub(crate) fn position(&self) -> Option<Position> {
+        self.position
+    }
+
+    /// Writes at most one batch or one rollback. Dropping it at any point loses nothing.
+    pub(crate) async fn step(&mut self) -> Step {
+        match self.converge().await {
+            Ok(step) => step,
+            Err(error) => {
+                if let ChainError::Source(SourceError {
+                    fault: SourceFault::RemovedLog(block),
+                    ..
+                }) = error
+                {
+                    self.coordinator.hint(Signal::RemovedLog(block));
+                }
+                // Whatever failed may have hidden a fork.
+                self.coordinator.recheck();
+                let condition =
+                    self.halted().unwrap_or_else(|| failure_condition(error, self.next_block()));
+                (condition, Pace::Retry)
+            }
+        }
+    }
+
+    async fn converge(&mut self) -> Result<Step, ChainError> {
+        let backfill = self.backfill.take().filter(|(_, asked)| asked.elapsed() < HEAD_LIFETIME);
+        let (position, reloaded) = self.synchronize().await?;
+        if position.settled_epoch < position.epoch {
+            self.store.settle(Epoch(position.settled_epoch.0 + 1)).await?;
+            return Ok((Activity::Following.into(), Pace::Now));
+        }
+
+        let (head, asked) = match backfill.filter(|_| !reloaded) {
+            Some(backfill) => backfill,
+            None => {
+                let head = self.poll(&position).await?;
+                let verdict = self.coordinator.check_head(&head).await?;
+                if verdict != Verdict::Agrees {
+                    return self.disagreement(verdict, &head).await;
+                }
+                (head, Instant::now())
+            }
+        };
+        let last = head
+            .number
+            .checked_sub(self.trail)
+            .map(|last| last.min(self.end_block.unwrap_or(last)));
+        let ingested = self.ingest(position.next_block(), last).await;
+        // What came before a failure is sound, and is kept.
+        self.batch.flush().await?;
+        match ingested {
+            Ok(Verdict::Agrees) => {}
+            Ok(verdict) => return self.disagreement(verdict, &head).await,
+            Err(error) => {
+                self.synchronize().await?;
+                return Err(error);
+            }
+        }
+        self.position =
+            Some(Position { tip: self.coordinator.tip(), head: Some(head.number), ..position });
+
+        let caught_up = self.next_block() > last;
+        if let Some(tip) = self.coordinator.tip()
+            && self.repairing.take_if(|height| caught_up || tip.number >= *height).is_some()
+        {
+            tracing::info!(network = %self.name, tip = %tip, "reorg repaired: the new branch is stored");
+        }
+        let finished = self.end_block.is_some_and(|end| self.next_block() > Some(end));
+        if caught_up && self.unfinished_backfill {
+            self.store.finish_backfill().await?;
+        }
+        self.unfinished_backfill = !caught_up;
+        self.refresh_finality(&head, finished).await?;
+
+        let mut condition =
+            Condition { reason: self.finality_trouble.clone(), ..Activity::Following.into() };
+        if !caught_up {
+            self.backfill = Some((head, asked));
+            return Ok((Condition { activity: Activity::Backfilling, ..condition }, Pace::Now));
+        }
+        if finished {
+            condition.activity = Activity::Finished;
+        } else if self.head_moved_at.elapsed() > QUIET_CHAIN {
+            condition = self.waiting(format!("its head has stayed at {} for minutes", head.number));
+        }
+        Ok((condition, Pace::Poll))
+    }
+
+    /// Reads the stored position, and starts from it afresh if it isn't where this follower left it.
+    async fn synchronize(&mut self) -> Result<(Position, bool), StoreError> {
+        self.batch.discard();
+        let position = self.store.position().await?;
+        let same_epoch = self.position.is_some_and(|known| known.epoch == position.epoch);
+        let reloaded = !same_epoch || position.tip != self.coordinator.tip();
+        if reloaded {
+            self.feed.discard();
+            self.coordinator.reload(position.tip).await?;
+            (self.unfinished_backfill, self.finality_basis) = (true, None);
+        }
+        self.position = Some(position);
+        Ok((position, reloaded))
+    }
+
+    async fn poll(&mut self, position: &Position) -> Result<Header, ChainError> {
+        let head = self.source.head().await?;
+        if position.head != Some(head.number) {
+            self.head_moved_at = Instant::now();
+            self.store.note_head(head.number).await?;
+            self.position = Some(Position { head: Some(head.number), ..*position });
+        }
+        for signal in self.inbox.take_hints() {
+            self.coordinator.hint(signal);
+        }
+        // With no next block to fetch, nothing else would show that the tip was replaced.
+        let next = position.next_block();
+        if self.end_block.is_some_and(|end| next > end)
+            || next.saturating_add(self.trail) > head.number
+        {
+            self.coordinator.recheck();
+        }
+        Ok(head)
+    }
+
+    /// Buffers blocks from `first` until the batch is due, `last` is in it, or one doesn't link.
+    async fn ingest(
+        &mut self,
+        first: BlockNumber,
+        last: Option<BlockNumber>,
+    ) -> Result<Verdict, ChainError> {
+        let Some(last) = last else { return Ok(Verdict::Agrees) };
+        for number in first..=last {
+            let block = self.feed.next(number, last);
+            let block = match self.batch.due_in() {
+                None => block.await?,
+                Some(Duration::ZERO) => break,
+                Some(left) => match tokio::time::timeout(left, block).await {
+                    Ok(block) => block?,
+                    Err(_) => break,
+                },
+            };
+            match self.coordinator.admit(&block.header).await? {
+                Verdict::Agrees => self.batch.push(block),
+                verdict => return Ok(verdict),
+            }
+        }
+        Ok(Verdict::Agrees)
+    }
+
+    async fn disagreement(&mut self, verdict: Verdict, head: &Header) -> Result<Step, ChainError> {
+        self.feed.discard();
+        Ok(match verdict {
+            Verdict::Recovered(reorg) => {
+                self.announce(&reorg);
+                self.synchronize().await?;
+                (Activity::Following.into(), Pace::Now)
+            }
+            Verdict::Halted(_) => (self.halted().unwrap_or(Activity::Halted.into()), Pace::Poll),
+            Verdict::Doubtful => (
+                self.waiting("it shows another branch, which is not confirmed yet".into()),
+                Pace::Doubt,
+            ),
+            Verdict::Lagging | Verdict::Agrees => (
+                self.waiting(format!("its head, {}, is behind the stored blocks", head.number)),
+                Pace::Poll,
+            ),
+        })
+    }
+
+    fn announce(&mut self, reorg: &Reorg) {
+        self.repairing = Some(reorg.fork_block + reorg.depth());
+        tracing::warn!(
+            network = %self.name,
+            fork_block = reorg.fork_block,
+            depth = reorg.depth(),
+            transactions = reorg.invalidated_tx_hashes.len(),
+            source = %reorg.source,
+            "reorg: rolled back the orphaned blocks"
+        );
+    }
+
+    /// A node that can't tell what is final stalls finality, and not ingestion.
+    async fn refresh_finality(&mut self, head: &Header, finished: bool) -> Result<(), StoreError> {
+        let Some(position) = self.position else { return Ok(()) };
+        let basis = (head.id(), position.tip);
+        let due = self.finality_basis.is_none_or(|(known, at)| {
+            let spacing = if finished { Duration::ZERO } else { self.finality_spacing };
+            at.elapsed()
+                >= if known == basis && self.finality_trouble.is_none() {
+                    FINALITY_LIFETIME
+                } else {
+                    spacing
+                }
+        });
+        if !due {
+            return Ok(());
+        }
+        let trouble = match self.finality.refresh(&position, head.number, finished).await {
+            Ok(FinalityOutcome::Current) => None,
+            Ok(FinalityOutcome::Stalled(tag)) => {
+                Some(format!("the node does not serve the `{}` tag", tag.as_str()))
+            }
+            Ok(FinalityOutcome::Disputed(number)) => {
+                self.coordinator.recheck();
+                Some(format!("the node's chain at block {number} is not the stored one"))
+            }
+            Err(ChainError::Source(error)) => Some(error.to_string()),
+            Err(ChainError::Store(error)) => return Err(error),
+        };
+        self.finality_trouble = trouble.map(|trouble| format!("finality is stalled: {trouble}"));
+        self.finality_basis = Some((basis, Instant::now()));
+        self.synchronize().await.map(drop)
+    }
+
+    fn next_block(&self) -> Option<BlockNumber> {
+        self.position.as_ref().map(Position::next_block)
+    }
+
+    fn waiting(&self, reason: String) -> Condition {
+        Condition {
+            activity: Activity::Waiting,
+            block: self.next_block(),
+            endpoint: Some(self.source.endpoint()),
+            reason: Some(reason),
+        }
+    }
+
+    fn halted(&self) -> Option<Condition> {
+        let halt = self.coordinator.halt()?;
+        Some(Condition { activity: Activity::Halted, ..self.waiting(halt.explain(&self.name)) })
+    }
+}

@@ -1,0 +1,155 @@
+//! Telling the operator how a follower is doing: in the log, on the terminal and in the store.
+
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use indicatif::{HumanCount, HumanDuration, ProgressBar};
+use prism_domain::{Activity, BlockNumber, Condition, Name, Position, ports::NetworkRegistry};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::Progress;
+use crate::{config::Network, terminal::PROGRESS};
+
+/// How often the condition is stored again, which shows that the process is alive.
+const HEARTBEAT: Duration = Duration::from_secs(2);
+const TICK: Duration = Duration::from_millis(100);
+const BACKFILL_LINE_SPACING: Duration = Duration::from_secs(5);
+const RATE_WINDOW: Duration = Duration::from_secs(30);
+
+/// Keeps a lasting trouble from flooding the log.
+#[derive(Default)]
+pub(crate) struct Complaints(Option<(String, Instant)>);
+
+impl Complaints {
+    /// True at first, then every few seconds if the wording changes, or else once a minute.
+    pub(crate) fn is_due(&mut self, complaint: &str) -> bool {
+        let due = self.0.as_ref().is_none_or(|(last, at)| {
+            at.elapsed().as_secs() >= if last == complaint { 60 } else { 5 }
+        });
+        if due {
+            self.0 = Some((complaint.to_owned(), Instant::now()));
+        }
+        due
+    }
+}
+
+/// The recent rate of blocks.
+#[derive(Default)]
+pub(crate) struct Meter(VecDeque<(Instant, BlockNumber)>);
+
+impl Meter {
+    /// Notes that `done` is reached, and words the rate and the time left to `goal`.
+    pub(crate) fn describe(&mut self, done: BlockNumber, goal: BlockNumber) -> String {
+        if self.0.back().is_none_or(|(_, last)| *last != done) {
+            self.0.push_back((Instant::now(), done));
+        }
+        while self.0.len() > 2 && self.0[0].0.elapsed() > RATE_WINDOW {
+            self.0.pop_front();
+        }
+        let (since, from) = self.0[0];
+        let rate = done.saturating_sub(from) as f64 / since.elapsed().as_secs_f64().max(1e-3);
+        let left = Duration::try_from_secs_f64(goal.saturating_sub(done) as f64 / rate);
+        let left = left.map_or("unknown".to_owned(), |left| {
+            format!("{:#}", HumanDuration(left.min(Duration::from_secs(1 << 32))))
+        });
+        format!(
+            "block {} of {}, {rate:.0} blocks/s, ETA {left}",
+            HumanCount(done),
+            HumanCount(goal)
+        )
+    }
+}
+
+/// Reports `progress` until its sender is dropped.
+pub(crate) async fn report(
+    network: Network,
+    registry: &dyn NetworkRegistry,
+    progress: watch::Receiver<Progress>,
+    bar: ProgressBar,
+) {
+    tokio::join!(
+        persist(&network.name, registry, progress.clone()),
+        display(&network, progress, bar)
+    );
+}
+
+async fn persist(
+    name: &Name,
+    registry: &dyn NetworkRegistry,
+    mut progress: watch::Receiver<Progress>,
+) {
+    loop {
+        let condition = progress.borrow().condition.clone();
+        // The follower reports a database that is down.
+        let _ = registry.report(name, &condition).await;
+        if let Ok(Err(_closed)) =
+            timeout(HEARTBEAT, progress.wait_for(|now| now.condition != condition)).await
+        {
+            return;
+        }
+    }
+}
+
+async fn display(network: &Network, mut progress: watch::Receiver<Progress>, bar: ProgressBar) {
+    let name = &network.name;
+    let (mut complaints, mut meter) = (Complaints::default(), Meter::default());
+    let (mut shown, mut line_at, mut halted) = (None, None::<Instant>, false);
+    loop {
+        let open = progress.has_changed().is_ok();
+        let Progress { condition, position } = progress.borrow_and_update().clone();
+        if std::mem::replace(&mut halted, condition.activity == Activity::Halted) != halted {
+            complaints = Complaints::default();
+            if !halted {
+                tracing::info!(network = %name, "the halt has lifted");
+            }
+        }
+        complain(name, &condition, &mut complaints);
+
+        if let Some(position @ Position { tip: Some(tip), .. }) = position {
+            let head = position.head.unwrap_or(tip.number);
+            let goal = network.end_block.map_or(head, |end| end.min(head));
+            let backfilling = condition.activity == Activity::Backfilling;
+            let pace = meter.describe(tip.number, goal);
+            if shown != Some(tip)
+                && !(backfilling && line_at.is_some_and(|at| at.elapsed() < BACKFILL_LINE_SPACING))
+            {
+                (shown, line_at) = (Some(tip), Some(Instant::now()));
+                match backfilling {
+                    true => {
+                        tracing::info!(target: PROGRESS, network = %name, "backfilling: {pace}")
+                    }
+                    false => {
+                        tracing::info!(target: PROGRESS, network = %name, finalized = position.finalized, "stored up to block {tip}")
+                    }
+                }
+            }
+            bar.set_length(goal.saturating_sub(position.start_block) + 1);
+            bar.set_position(tip.number.saturating_sub(position.start_block) + 1);
+            bar.set_message(if backfilling {
+                pace
+            } else {
+                format!("block {}, {}", HumanCount(tip.number), condition.activity.as_str())
+            });
+        }
+        if !open {
+            return bar.finish_and_clear();
+        }
+        sleep(TICK).await;
+    }
+}
+
+fn complain(name: &Name, condition: &Condition, complaints: &mut Complaints) {
+    let Condition { activity, block, endpoint, reason } = condition;
+    let Some(reason) = reason.as_ref().filter(|reason| complaints.is_due(reason)) else { return };
+    let endpoint = endpoint.as_ref().map(tracing::field::display);
+    match activity {
+        Activity::Halted => tracing::error!(network = %name, block, endpoint, "halted: {reason}"),
+        Activity::Waiting => tracing::warn!(network = %name, block, endpoint, "waiting: {reason}"),
+        _ => tracing::warn!(network = %name, "{reason}"),
+    }
+}

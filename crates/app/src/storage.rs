@@ -1,0 +1,81 @@
+//! Opening the configured database, or a private one.
+
+use std::time::Duration;
+
+use prism_domain::ports::StoreError;
+use prism_infra_postgres::{Database, PrivateServer};
+use tokio::time::{Instant, sleep};
+
+use crate::{config::Config, error::Error};
+
+/// How long a database that is still starting is waited for.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const PRIVATE_HOME: &str = ".prism";
+
+pub(crate) struct Storage {
+    pub database: Database,
+    /// Keeps the private server running.
+    pub private: Option<PrivateServer>,
+}
+
+impl Storage {
+    /// Opens the database, creating a private one if need be, and migrates it.
+    pub(crate) async fn prepare(config: &Config) -> Result<Self, Error> {
+        let storage = Self::connect(config).await?;
+        if let Some(server) = &storage.private {
+            tracing::info!(
+                "no database is configured, so a private PostgreSQL keeps the data in {}",
+                server.data_dir().display()
+            );
+            tracing::info!("while prism runs, reach it with: {}", server.psql_command());
+        }
+        storage.database.migrate().await?;
+        Ok(storage)
+    }
+
+    /// Opens a database that prism has used before.
+    pub(crate) async fn existing(config: &Config) -> Result<Self, Error> {
+        if config.database_url.is_none() && !config.folder.join(PRIVATE_HOME).exists() {
+            let message = "there is no database here; `prism run` creates one, or give --database-url or --config";
+            return Err(Error::Usage(message.into()));
+        }
+        let storage = Self::connect(config).await?;
+        storage.database.check_schema().await?;
+        Ok(storage)
+    }
+
+    async fn connect(config: &Config) -> Result<Self, Error> {
+        let (url, private) = match &config.database_url {
+            Some(url) => (url.clone(), None),
+            None => {
+                let server = PrivateServer::start(&config.folder.join(PRIVATE_HOME)).await?;
+                (server.url().clone(), Some(server))
+            }
+        };
+        let deadline = Instant::now() + CONNECT_PATIENCE;
+        let mut told = false;
+        loop {
+            match Database::connect(&url, &config.schema).await {
+                Err(StoreError::Unavailable(reason)) if Instant::now() < deadline => {
+                    if !std::mem::replace(&mut told, true) {
+                        tracing::warn!("waiting for the database: {reason}");
+                    }
+                    sleep(Duration::from_millis(250)).await;
+                }
+                outcome => return Ok(Self { database: outcome?, private }),
+            }
+        }
+    }
+
+    /// Restarts the private server whenever it dies. Never returns.
+    pub(crate) async fn keep_alive(&self) -> std::convert::Infallible {
+        loop {
+            sleep(Duration::from_secs(3)).await;
+            if let Some(server) = &self.private
+                && let Err(error) = server.revive().await
+            {
+                tracing::warn!("{error}");
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Which blocks are called final.
+
+use prism_domain::{Activity, RollbackCause};
+use prism_testkit::{Effect, Fault};
+
+use super::story::{Story, chain};
+
+const WINDOW_OF_8: &str = "reorg_handling: { window_size: 8 }";
+
+async fn finalized_at(story: &mut Story, block: u64) {
+    story
+        .step_until(|story, _| {
+            story.follower.position().is_some_and(|at| at.finalized == Some(block))
+        })
+        .await;
+}
+
+#[tokio::test]
+async fn without_the_tag_a_window_of_blocks_makes_final() {
+    assert_eq!(Story::caught_up(30, WINDOW_OF_8).await.finalized().await, "22");
+    assert_eq!(Story::caught_up(30, "finality: 5").await.finalized().await, "25");
+    assert_eq!(
+        Story::caught_up(30, "finality: safe, reorg_handling: { window_size: 8 }")
+            .await
+            .finalized()
+            .await,
+        ""
+    );
+}
+
+#[tokio::test]
+async fn once_the_tag_was_served_its_absence_stalls_finality() {
+    let mut story = Story::new(chain(30), WINDOW_OF_8).await;
+    story.node.update(|chain| chain.finalized = Some(10));
+    finalized_at(&mut story, 10).await;
+
+    story.node.update(|chain| {
+        chain.finalized = None;
+        chain.mine(20);
+    });
+    story.restart().await;
+    story.complains_of("finality is stalled").await;
+    assert_eq!((story.tip().await, story.finalized().await), ("50".into(), "10".into()));
+}
+
+#[tokio::test]
+async fn an_outage_is_not_taken_for_a_chain_without_the_tag() {
+    let mut story = Story::new(chain(30), WINDOW_OF_8).await;
+    story.node.inject(
+        Fault::on("eth_getBlockByNumber", Effect::error(-32603, "internal error"))
+            .with_param("finalized"),
+    );
+    story.complains_of("finality is stalled").await;
+    assert_eq!((story.tip().await, story.finalized().await), ("30".into(), String::new()));
+}
+
+#[tokio::test]
+async fn a_finalized_hash_of_another_branch_finalizes_nothing() {
+    let mut story = Story::new(chain(30), "").await;
+    let mut other = (*story.node.chain()).clone();
+    other.reorg(20, 20);
+    other.finalized = Some(25);
+    story.node.inject(
+        Fault::on("eth_getBlockByNumber", Effect::Backend(other.into())).with_param("finalized"),
+    );
+    story.complains_of("at block 25 is not the stored one").await;
+    assert_eq!(story.finalized().await, "");
+}
+
+#[tokio::test]
+async fn a_stale_head_below_the_finalized_block_buries_nothing() {
+    let mut story = Story::new(chain(30), WINDOW_OF_8).await;
+    let stale = story.node.chain();
+    story.node.update(|chain| {
+        chain.reorg(20, 60);
+        chain.finalized = Some(60);
+    });
+    story
+        .node
+        .inject(Fault::always(Effect::Backend(stale)).when(|params| params[0] != "finalized"));
+    story.reach(Activity::Following).await;
+    assert_eq!(story.finalized().await, "");
+    story.node.heal();
+    story.converge().await;
+}
+
+#[tokio::test]
+async fn an_end_block_becomes_final_through_the_headers_above_it() {
+    for (node_finalized, stored) in [(25, "20"), (90, "20"), (15, "15")] {
+        let mut story =
+            Story::new(chain(100), "end_block: 20, reorg_handling: { window_size: 8 }").await;
+        story.node.update(|chain| chain.finalized = Some(node_finalized));
+        story.reach(Activity::Finished).await;
+        assert_eq!((story.tip().await, story.finalized().await), ("20".into(), stored.into()));
+    }
+}
+
+#[tokio::test]
+async fn only_a_manual_rollback_lowers_the_marker() {
+    let mut story = Story::new(chain(30), "").await;
+    story.node.update(|chain| chain.finalized = Some(20));
+    finalized_at(&mut story, 20).await;
+    story.node.update(|chain| chain.finalized = Some(12));
+    story.restart().await;
+    story.converge().await;
+    assert_eq!(story.finalized().await, "20");
+
+    story.store().delete_above_block(5, RollbackCause::Manual).await.unwrap();
+    assert_eq!(story.finalized().await, "5");
+    finalized_at(&mut story, 12).await;
+}

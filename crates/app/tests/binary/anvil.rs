@@ -1,0 +1,173 @@
+//! A real node, with real transactions.
+
+use std::process::Stdio;
+
+use alloy_primitives::{Address, hex, keccak256};
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+};
+
+use crate::{
+    project::Project,
+    support::{TestDatabase, eventually},
+};
+
+const ALICE: &str = "0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266";
+const BOB: &str = "0x70997970c51812dc3a010c7d01b50e0d17dc79c8";
+
+/// Code that runs `constructor`, and then deploys `runtime`.
+fn deployment(constructor: &str, runtime: &str) -> String {
+    let (length, offset) = (runtime.len() / 2, constructor.len() / 2 + 9);
+    // CODECOPY the runtime to memory, and RETURN it.
+    format!("{constructor}60{length:02x}8060{offset:02x}5f395ff3{runtime}")
+}
+
+/// A token with ERC-20's `transfer`, whose 1,000 units start with whoever sent the transaction.
+fn token() -> String {
+    let topic = hex::encode(keccak256("Transfer(address,address,uint256)"));
+    let runtime = [
+        "602435",               // amount = the second argument
+        "80335410604657",       // if balance[caller] < amount, jump to the revert
+        "803354033355",         // balance[caller] -= amount
+        "80600435540160043555", // balance[to] += amount
+        "5f52600435337f",       // emit Transfer(caller, to, amount)
+        &topic,
+        "60205fa300",
+        "5b5f5ffd", // revert
+    ];
+    deployment("6103e83255", &runtime.concat())
+}
+
+fn transfer(token: &str, to: &str, amount: u64) -> Value {
+    let data = format!("0xa9059cbb{:x}{amount:064x}", to.parse::<Address>().unwrap().into_word());
+    json!({ "from": ALICE, "to": token, "data": data, "gas": "0x30000" })
+}
+
+struct Anvil {
+    address: String,
+    _process: Child,
+}
+
+impl Anvil {
+    async fn start() -> Self {
+        let mut command = Command::new("anvil");
+        command
+            .args(["--host", "127.0.0.1", "--port", "0"])
+            .stdout(Stdio::piped())
+            .kill_on_drop(true);
+        let mut process = command.spawn().expect("anvil is on the PATH");
+        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+        let address = loop {
+            if let Some(address) =
+                lines.next_line().await.unwrap().unwrap().strip_prefix("Listening on ")
+            {
+                break address.to_owned();
+            }
+        };
+        tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
+        Self { address, _process: process }
+    }
+
+    async fn call(&self, method: &str, params: Value) -> Value {
+        let call = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
+        let request = reqwest::Client::new().post(format!("http://{}", self.address)).json(&call);
+        let mut reply: Value = request.send().await.unwrap().json().await.unwrap();
+        assert_eq!(reply["error"], Value::Null, "{method}");
+        reply["result"].take()
+    }
+
+    /// Mines a transaction, and returns its receipt.
+    async fn send(&self, transaction: Value) -> Value {
+        let hash = self.call("eth_sendTransaction", json!([transaction])).await;
+        let mut receipt = Value::Null;
+        eventually("anvil mined it", async || {
+            receipt = self.call("eth_getTransactionReceipt", json!([hash])).await;
+            !receipt.is_null()
+        })
+        .await;
+        receipt
+    }
+
+    async fn deploy(&self, code: String) -> String {
+        let receipt = self.send(json!({ "from": ALICE, "data": format!("0x{code}") })).await;
+        receipt["contractAddress"].as_str().unwrap().to_owned()
+    }
+
+    async fn await_indexed(&self, db: &TestDatabase) {
+        let head = self.call("eth_getBlockByNumber", json!(["latest", false])).await;
+        db.await_text(
+            "SELECT '0x' || encode(tip_hash, 'hex') FROM networks",
+            head["hash"].as_str().unwrap(),
+        )
+        .await;
+    }
+}
+
+/// Token amounts, failed transactions' blocks, and large transfers' values.
+async fn summary(db: &TestDatabase) -> String {
+    db.text(
+        "SELECT concat_ws(' | ',
+             (SELECT coalesce(string_agg(amount::text, ' ' ORDER BY block_number), '-') FROM token_transfers),
+             (SELECT coalesce(string_agg(block_number::text, ' '), '-') FROM failed_transactions),
+             (SELECT coalesce(string_agg(value::text, ' '), '-') FROM large_transfers))",
+    )
+    .await
+}
+
+#[tokio::test]
+#[ignore = "needs anvil; `cargo xtask test` runs it"]
+async fn follows_real_transactions_through_anvil_reorg_and_evm_revert() {
+    let (db, anvil) = (TestDatabase::new().await, Anvil::start().await);
+    let (project, rpc) = (Project::new(&db), format!("--rpc http://{}", anvil.address));
+    let mut prism = project.start(&format!("run {rpc} --from 0"));
+    let token = anvil.deploy(token()).await;
+    anvil.send(transfer(&token, BOB, 25)).await;
+    anvil.send(transfer(&token, BOB, 5_000)).await;
+    anvil.send(json!({ "from": ALICE, "to": BOB, "value": "0x1bc16d674ec80000" })).await;
+    anvil.await_indexed(&db).await;
+    assert_eq!(summary(&db).await, "25 | 3 | 2000000000000000000");
+
+    anvil.call("anvil_reorg", json!([2, [[transfer(&token, BOB, 30), 1]]])).await;
+    anvil.await_indexed(&db).await;
+    assert_eq!(summary(&db).await, "25 30 | - | -");
+
+    let snapshot = anvil.call("evm_snapshot", json!([])).await;
+    for amount in [1, 2, 3] {
+        anvil.send(transfer(&token, BOB, amount)).await;
+    }
+    anvil.await_indexed(&db).await;
+    anvil.call("evm_revert", json!([snapshot])).await;
+    prism.await_log("is behind the stored blocks").await;
+    assert_eq!(summary(&db).await, "25 30 1 2 3 | - | -");
+    anvil.send(transfer(&token, BOB, 7)).await;
+    anvil.await_indexed(&db).await;
+
+    assert_eq!(
+        (summary(&db).await, db.reorgs().await),
+        ("25 30 7 | - | -".into(), "parent_hash:2+2 parent_hash:4+3".into())
+    );
+    prism.stop().await;
+    project.run(&format!("verify {rpc}"), 0).await;
+}
+
+#[tokio::test]
+#[ignore = "needs anvil; `cargo xtask test` runs it"]
+async fn anvils_new_heads_wake_it() {
+    let (db, anvil) = (TestDatabase::new().await, Anvil::start().await);
+    let (project, address) = (Project::new(&db), &anvil.address);
+    project.write("prism.yaml", format!("networks: {{ name: a, rpc: http://{address}, ws: ws://{address}, start_block: 0, poll_interval_ms: 3600000, integrity: proof }}"));
+    let _prism = project.start("run");
+    anvil.await_indexed(&db).await;
+    // The socket may open after a block was announced, so mining goes on until one is heard.
+    eventually("a head was heard", async || {
+        anvil.send(json!({ "from": ALICE, "to": BOB })).await;
+        db.text("SELECT tip_block > 0 FROM networks").await == "true"
+    })
+    .await;
+    anvil.await_indexed(&db).await;
+    anvil.call("anvil_reorg", json!([1, []])).await;
+    anvil.await_indexed(&db).await;
+    assert_eq!(db.text("SELECT depth FROM reorgs").await, "1");
+}

@@ -1,0 +1,110 @@
+//! `demo`, `migrate`, `verify` and `rollback`.
+
+use crate::{
+    project::{Project, node},
+    support::{DEFAULT_TABLES, TestDatabase},
+};
+
+#[tokio::test]
+async fn the_demo_shows_blocks_a_reorg_and_its_repair() {
+    let project = Project::without_database();
+    let demo = project.run("demo --blocks 12", 0).await;
+    for words in ["stored up to block 12", "reorg: rolled back", "reorg repaired"] {
+        demo.assert_logged(words);
+    }
+    assert_eq!(
+        demo.stdout(),
+        "blocks stored: 12; reorgs repaired: 1; the tables equal the chain\n"
+    );
+}
+
+#[tokio::test]
+async fn concurrent_starts_migrate_once_into_any_schema_and_a_newer_schema_is_refused() {
+    let (db, node) = (TestDatabase::new().await, node(3).await);
+    let project = Project::following(
+        &db,
+        &node,
+        "end_block: 3",
+        r#"database: { schema: 'My "odd"; schema' }"#,
+    );
+    project.run("status", 1).await.assert_logged("run `prism migrate`");
+    for mut prism in [0; 4].map(|_| project.start("migrate")) {
+        prism.exits_with(0).await;
+    }
+    project.run("run", 0).await;
+    let schema = r#""My ""odd""; schema""#;
+    assert_eq!(db.text(&format!("SELECT count(*) FROM {schema}.blocks")).await, "4");
+
+    db.execute(&format!(
+        "INSERT INTO {schema}.prism_migrations VALUES (999, '', now(), true, '', 0)"
+    ))
+    .await;
+    project.run("run", 1).await.assert_logged("upgrade prism");
+}
+
+#[tokio::test]
+async fn verify_names_each_block_whose_values_differ() {
+    let (db, node) = (TestDatabase::new().await, node(150).await);
+    let project = Project::following(&db, &node, "end_block: 150", "");
+    project.run("run", 0).await;
+    assert_eq!(project.run("verify", 0).await.stdout(), "test: blocks 0 to 150 equal the chain\n");
+
+    let mut expected = String::new();
+    for (from, table, change) in [
+        (
+            20,
+            "token_transfers",
+            "UPDATE token_transfers SET amount = amount + 1 - 2 * sign(amount)",
+        ),
+        (40, "failed_transactions", "DELETE FROM failed_transactions"),
+        (70, "transactions", "UPDATE transactions SET success = NOT success"),
+        (90, "large_transfers", "UPDATE large_transfers SET block_time = now()"),
+        (130, "blocks", "DELETE FROM blocks"),
+    ] {
+        let block = db
+            .text(&format!("SELECT min(block_number) FROM {table} WHERE block_number >= {from}"))
+            .await;
+        db.execute(&format!("{change} WHERE block_number = {block}")).await;
+        expected += &format!("test: block {block} differs in {table}\n");
+    }
+    assert!(project.run("verify", 1).await.stdout().starts_with(&expected), "{expected}");
+    project.run(&format!("verify --rpc {} --from 2 --to 19", node.url()), 0).await;
+
+    db.execute("UPDATE accounts SET sent_count = sent_count + 1 WHERE first_block <= 5").await;
+    assert!(project.run("verify --to 19", 1).await.stdout().contains("differs in accounts"));
+}
+
+#[tokio::test]
+async fn rollback_is_safe_beside_a_running_instance() {
+    let (db, node) = (TestDatabase::new().await, node(30).await);
+    let project = Project::following(&db, &node, "finality: 2", "");
+    let _prism = project.start("run");
+    db.await_head(&node.chain()).await;
+    project.run("rollback --network test --to 10", 2).await.assert_logged("Add --yes");
+    project
+        .run("rollback --network tset --to 10 --yes", 2)
+        .await
+        .assert_logged("did you mean `test`?");
+    assert_eq!(db.reorgs().await, "");
+
+    for to in [25, 20, 15, 10] {
+        node.update(|chain| chain.mine(10));
+        project.run(&format!("rollback --network test --to {to} --yes"), 0).await;
+    }
+    db.await_head(&node.chain()).await;
+    db.assert_holds(&node.chain(), 0, &DEFAULT_TABLES).await;
+    assert_eq!(db.text("SELECT count(*) FROM reorgs WHERE source = 'manual'").await, "4");
+}
+
+#[tokio::test]
+async fn bad_usage_exits_with_2() {
+    let project = Project::without_database();
+    project.run("run", 2).await.assert_logged("there is no prism.yaml here");
+    project
+        .run("run --rpc http://127.0.0.1:1 --from 9 --to 3", 2)
+        .await
+        .assert_logged("is below the first");
+    project.run("status", 2).await.assert_logged("there is no database here");
+    project.write("prism.yaml", "networks:\n  - name: a\n    rcp: http://127.0.0.1:1\n");
+    project.run("run", 2).await.assert_logged("prism.yaml:3: networks[0].rcp: unknown key");
+}

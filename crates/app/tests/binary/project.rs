@@ -1,0 +1,159 @@
+//! A folder to run prism in, and the processes started there.
+
+use std::{
+    fs::{self, File, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use prism_testkit::{SimChain, SimNode};
+use serde_json::Value;
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use crate::support::{PATIENCE, TestDatabase, eventually};
+
+/// A node with this many blocks after its genesis.
+pub(crate) async fn node(length: u64) -> SimNode {
+    let mut chain = SimChain::new(1);
+    chain.mine(length);
+    SimNode::start(chain).await.unwrap()
+}
+
+pub(crate) struct Project {
+    folder: TempDir,
+    pub environment: Vec<(String, String)>,
+}
+
+impl Project {
+    pub(crate) fn without_database() -> Self {
+        let folder =
+            tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir().unwrap();
+        Self { folder, environment: Vec::new() }
+    }
+
+    pub(crate) fn new(db: &TestDatabase) -> Self {
+        Self {
+            environment: vec![("DATABASE_URL".into(), db.url.clone())],
+            ..Self::without_database()
+        }
+    }
+
+    /// A project whose config has one network, `test`, with these further keys and sections.
+    pub(crate) fn following(
+        db: &TestDatabase,
+        node: &SimNode,
+        settings: &str,
+        sections: &str,
+    ) -> Self {
+        let project = Self::new(db);
+        let defaults =
+            format!("name: test, rpc: {}, start_block: 0, poll_interval_ms: 20", node.url());
+        project.write(
+            "prism.yaml",
+            format!("networks: [{{ <<: {{ {defaults} }}, {settings} }}]\n{sections}"),
+        );
+        project
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.path().join(name), content).unwrap();
+    }
+
+    /// Starts prism with `arguments`, which are split at spaces.
+    pub(crate) fn start(&self, arguments: &str) -> Prism {
+        let name = self.path().join(fastrand::u64(..).to_string());
+        let (stdout, stderr) = (name.with_extension("out"), name.with_extension("err"));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_prism"));
+        command.args(arguments.split(' ')).current_dir(self.path()).kill_on_drop(true);
+        command
+            .env_clear()
+            .envs(std::env::vars().filter(|(name, _)| ["PATH", "HOME"].contains(&&**name)));
+        command.envs(self.environment.clone()).stdin(Stdio::null());
+        command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
+        Prism { child: command.spawn().unwrap(), stdout, stderr }
+    }
+
+    /// Runs prism to its end, which has to be with `code`.
+    pub(crate) async fn run(&self, arguments: &str, code: i32) -> Prism {
+        let mut prism = self.start(arguments);
+        prism.exits_with(code).await;
+        prism
+    }
+
+    pub(crate) async fn status(&self) -> Value {
+        serde_json::from_str(&self.run("status --json", 0).await.stdout()).unwrap()
+    }
+
+    /// Waits until the status's value at `pointer` contains `words`, and returns that status.
+    pub(crate) async fn await_status(&self, pointer: &str, words: &str) -> Value {
+        let mut status = Value::Null;
+        eventually(&format!("the status's {pointer} said {words}"), async || {
+            status = self.status().await;
+            status.pointer(pointer).is_some_and(|value| value.to_string().contains(words))
+        })
+        .await;
+        status
+    }
+}
+
+pub(crate) struct Prism {
+    child: Child,
+    stdout: PathBuf,
+    stderr: PathBuf,
+}
+
+impl Prism {
+    pub(crate) fn stdout(&self) -> String {
+        fs::read_to_string(&self.stdout).unwrap()
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(&self.stderr).unwrap()
+    }
+
+    pub(crate) fn assert_logged(&self, words: &str) {
+        assert!(self.log().contains(words), "the log lacks `{words}`");
+    }
+
+    pub(crate) async fn await_log(&self, words: &str) {
+        eventually(&format!("the log said {words}"), async || self.log().contains(words)).await;
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.child.id().unwrap() as i32), signal).unwrap();
+    }
+
+    pub(crate) async fn exits_with(&mut self, code: i32) {
+        let status =
+            tokio::time::timeout(PATIENCE, self.child.wait()).await.expect("prism did not exit");
+        assert_eq!(status.unwrap().code(), Some(code));
+    }
+
+    pub(crate) async fn stop(&mut self) {
+        self.signal(Signal::SIGTERM);
+        self.exits_with(0).await;
+    }
+
+    /// `kill -9`.
+    pub(crate) async fn kill(&mut self) {
+        self.child.kill().await.unwrap();
+    }
+}
+
+impl Drop for Prism {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("prism printed:\n{}{}", self.stdout(), self.log());
+        }
+    }
+}

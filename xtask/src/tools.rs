@@ -1,0 +1,96 @@
+//! Finding or installing the programs that tests and benchmarks need.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::shell::{Error, Result, run, target_dir};
+
+/// Where a program comes from.
+#[derive(Clone, Copy)]
+enum Origin {
+    /// A Debian package, installed for the whole system.
+    Apt(&'static str),
+    /// An npm package whose binary is in a package for the platform. It goes under `target/tools`.
+    Npm(&'static str),
+}
+
+/// A program, by the name that it has on the PATH.
+#[derive(Clone, Copy)]
+pub(crate) struct Tool(&'static str, Origin);
+
+pub(crate) const POSTGRES: Tool = Tool("initdb", Origin::Apt("postgresql"));
+const NPM: Tool = Tool("npm", Origin::Apt("npm"));
+
+pub(crate) const FOR_TESTS: &[Tool] =
+    &[POSTGRES, Tool("anvil", Origin::Npm("@foundry-rs/anvil@1.7.1"))];
+
+fn home() -> PathBuf {
+    target_dir().join("tools")
+}
+
+/// The PATH, and then the folders that installers keep off it.
+pub(crate) fn search_path() -> OsString {
+    let bins_under = |parent: &Path| {
+        let mut bins: Vec<_> = fs::read_dir(parent)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|child| child.path().join("bin"))
+            .collect();
+        bins.sort_by(|a, b| b.cmp(a));
+        bins
+    };
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&path)
+        .chain(bins_under(Path::new("/usr/lib/postgresql")))
+        .chain(bins_under(&home().join("node_modules/@foundry-rs")))
+        .chain(bins_under(&home()))
+        .chain(["/usr/sbin".into()]);
+    env::join_paths(folders).unwrap_or(path.clone())
+}
+
+impl Tool {
+    fn is_present(self) -> bool {
+        which::which_in(self.0, Some(search_path()), ".").is_ok()
+    }
+
+    pub(crate) fn ensure(self) -> Result {
+        if self.is_present() {
+            return Ok(());
+        }
+        fs::create_dir_all(home())?;
+        match self.1 {
+            Origin::Apt(package) => {
+                which::which("apt-get").map_err(|_| Error::Missing(self.0))?;
+                eprintln!("installing {package} with apt-get, for {}", self.0);
+                run(as_root().args(["apt-get", "update", "-qq"]))?;
+                run(as_root().args([
+                    "apt-get",
+                    "install",
+                    "-qqy",
+                    "--no-install-recommends",
+                    package,
+                ]))?;
+            }
+            Origin::Npm(package) => {
+                NPM.ensure()?;
+                eprintln!("installing {package} with npm, into {}", home().display());
+                run(Command::new("npm")
+                    .args(["install", "--no-audit", "--no-fund", package, "--prefix"])
+                    .arg(home()))?;
+            }
+        }
+        if self.is_present() { Ok(()) } else { Err(Error::Missing(self.0)) }
+    }
+}
+
+fn as_root() -> Command {
+    let mut command = Command::new(if nix::unistd::geteuid().is_root() { "env" } else { "sudo" });
+    command.arg("DEBIAN_FRONTEND=noninteractive");
+    command
+}

@@ -1,0 +1,57 @@
+//! The crate graph holds the architecture.
+
+use std::{collections::BTreeMap, process::Command};
+
+use serde_json::Value;
+
+/// What `prism-domain` may use: types, macros and text handling, but nothing that does I/O.
+const PURE: &[&str] =
+    &["alloy-primitives", "async-trait", "percent-encoding", "thiserror", "tracing", "url"];
+
+/// Each package's dependencies, without those for tests.
+type Graph = BTreeMap<String, Vec<String>>;
+
+fn violations(graph: &Graph) -> Vec<String> {
+    let forbidden = |package: &str, dependency: &str| match package {
+        "prism-domain" => !PURE.contains(&dependency),
+        "prism-app" | "xtask" => false,
+        _ if package.starts_with("prism-") => {
+            dependency.starts_with("prism-infra-") || dependency == "prism-app"
+        }
+        _ => false,
+    };
+    let edges = graph.iter().flat_map(|(package, dependencies)| {
+        dependencies.iter().map(move |dependency| (package, dependency))
+    });
+    edges
+        .filter(|(from, to)| forbidden(from, to))
+        .map(|(from, to)| format!("{from} -> {to}"))
+        .collect()
+}
+
+#[test]
+fn the_domain_is_pure_and_only_the_app_names_an_adapter() {
+    let output = Command::new(env!("CARGO"))
+        .args(["metadata", "--no-deps", "--format-version=1"])
+        .output()
+        .unwrap();
+    let metadata: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let name = |item: &Value| item["name"].as_str().unwrap().to_owned();
+    let package = |package: &Value| {
+        let dependencies = package["dependencies"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|dependency| dependency["kind"] != "dev");
+        (name(package), dependencies.map(name).collect())
+    };
+    let mut graph: Graph = metadata["packages"].as_array().unwrap().iter().map(package).collect();
+    assert_eq!(violations(&graph), [""; 0]);
+
+    graph.get_mut("prism-domain").unwrap().push("tokio".into());
+    graph.get_mut("prism-infra-rpc").unwrap().push("prism-infra-postgres".into());
+    assert_eq!(
+        violations(&graph),
+        ["prism-domain -> tokio", "prism-infra-rpc -> prism-infra-postgres"]
+    );
+}
