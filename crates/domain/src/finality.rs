@@ -1,6 +1,9 @@
 //! Deciding which stored blocks are final.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
 
 use crate::{
     BlockNumber, BlockRef, ChainError, Position,
@@ -9,6 +12,8 @@ use crate::{
 
 /// How many headers are held at once when looking above the stored tip.
 const LOOKAHEAD: u64 = 1_000;
+/// How often a node is asked again before it is believed to have no finality tag.
+const TAGLESS_PROOF: u64 = 3;
 
 /// A block tag by which a node reports finality.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,6 +64,7 @@ pub struct FinalityTracker {
     window_size: u64,
     source: Arc<dyn ChainSource>,
     store: Arc<dyn ChainStore>,
+    tagless_answers: AtomicU64,
 }
 
 impl FinalityTracker {
@@ -69,7 +75,7 @@ impl FinalityTracker {
         source: Arc<dyn ChainSource>,
         store: Arc<dyn ChainStore>,
     ) -> Self {
-        Self { finality, window_size, source, store }
+        Self { finality, window_size, source, store, tagless_answers: AtomicU64::new(0) }
     }
 
     /// Raises the marker as far as is proven. `position.tip` must have just been seen on the chain.
@@ -83,22 +89,10 @@ impl FinalityTracker {
         finished: bool,
     ) -> Result<FinalityOutcome, ChainError> {
         let Some(tip) = position.tip else { return Ok(FinalityOutcome::Current) };
-        let (tagged, depth) = match self.finality {
-            Finality::Depth(depth) => (None, depth),
-            Finality::Tag(tag) => match self.source.tagged(tag).await? {
-                None => return Ok(FinalityOutcome::Stalled(tag)),
-                tagged => (tagged, self.window_size),
-            },
-            Finality::Auto => match self.source.tagged(FinalityTag::Finalized).await? {
-                None if position.tag_served => {
-                    return Ok(FinalityOutcome::Stalled(FinalityTag::Finalized));
-                }
-                tagged => (tagged, self.window_size),
-            },
+        let (tagged, depth) = match self.evidence(position).await? {
+            Ok(evidence) => evidence,
+            Err(tag) => return Ok(FinalityOutcome::Stalled(tag)),
         };
-        if tagged.is_some() && !position.tag_served {
-            self.store.note_tag_served().await?;
-        }
 
         // `top` is the highest block whose link to the tip is going to be checked.
         let lookahead = if finished { head.saturating_sub(tip.number).min(depth) } else { 0 };
@@ -107,8 +101,11 @@ impl FinalityTracker {
             Some(tagged) if tagged.number <= top => {
                 (Some(tagged.number.min(tip.number)), Some(tagged))
             }
-            // The head came from a staler backend than the tag, and may be on a dead branch.
-            Some(tagged) if tagged.number > head => (None, None),
+            // Either finality has passed the head since that was read, or the head came from a
+            // stale backend and may be on a dead branch. Only ancestry tells which.
+            Some(tagged) if tagged.number > head && head.saturating_sub(tip.number) <= depth => {
+                ((tagged.number - tip.number <= LOOKAHEAD).then_some(tip.number), Some(tagged))
+            }
             _ => (top.checked_sub(depth), None),
         };
         let Some(candidate) = candidate.filter(|number| Some(*number) > position.finalized) else {
@@ -129,6 +126,43 @@ impl FinalityTracker {
         }
         self.store.finalize(candidate, tip).await?;
         Ok(FinalityOutcome::Current)
+    }
+
+    /// The height up to which the node's own chain is final, given its `head`.
+    pub async fn horizon(
+        &self,
+        position: &Position,
+        head: BlockNumber,
+    ) -> Result<Option<BlockNumber>, ChainError> {
+        Ok(match self.evidence(position).await? {
+            Ok((Some(tagged), _)) => Some(tagged.number.min(head)),
+            Ok((None, depth)) => head.checked_sub(depth),
+            Err(_) => None,
+        })
+    }
+
+    /// The node's tagged block and the depth that buries a block, or the tag that is missing.
+    async fn evidence(
+        &self,
+        position: &Position,
+    ) -> Result<Result<(Option<BlockRef>, u64), FinalityTag>, ChainError> {
+        let (tag, required) = match self.finality {
+            Finality::Depth(depth) => return Ok(Ok((None, depth))),
+            Finality::Tag(tag) => (tag, true),
+            Finality::Auto => (FinalityTag::Finalized, position.tag_served),
+        };
+        let mut tagged = self.source.tagged(tag).await?;
+        // Finalizing by depth can't be undone, so one odd answer is not enough to go without the tag.
+        while tagged.is_none()
+            && !required
+            && self.tagless_answers.fetch_add(1, Ordering::Relaxed) < TAGLESS_PROOF
+        {
+            tagged = self.source.tagged(tag).await?;
+        }
+        if tagged.is_some() && !position.tag_served {
+            self.store.note_tag_served().await?;
+        }
+        Ok(if tagged.is_none() && required { Err(tag) } else { Ok((tagged, self.window_size)) })
     }
 
     /// The chain's block at `height`, if it descends from `block`.

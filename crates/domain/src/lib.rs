@@ -5,16 +5,20 @@
 
 mod batch;
 mod chains;
+mod contract;
 mod derive;
 mod finality;
 mod model;
 pub mod ports;
 mod reorg;
 mod secret;
+mod stream;
 
 pub use batch::{BatchLimits, BatchService};
+pub use contract::*;
 pub use derive::{AccountActivity, account_activity};
 pub use finality::{Finality, FinalityOutcome, FinalityTag, FinalityTracker};
 pub use model::*;
 pub use reorg::*;
 pub use secret::{InvalidUrl, Secret, SecretUrl};
+pub use stream::*;

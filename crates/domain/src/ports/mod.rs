@@ -1,14 +1,21 @@
 //! The traits that adapters implement, each with the promise it has to keep.
 
+mod contract;
 mod signal;
 mod source;
 mod store;
+mod stream;
+
+pub use contract::ContractStore;
+pub use stream::{Backlog, Outbox, Page, ReorgCallback, Sink, SinkError, StreamRegistry};
 
 pub use signal::{Signal, SignalError, SignalSource};
-pub use source::{ChainHeaders, ChainSource, SourceError, SourceFault};
+pub use source::{
+    ChainHeaders, ChainSource, LogBlock, LogPage, LogQuery, SourceError, SourceFault,
+};
 pub use store::{
-    BlockWriter, ChainAudit, ChainStore, EvmBlockRepository, EvmTransactionBatchService,
-    NetworkRegistry, ReorgCascadeDeleter, ReorgLog, StoreError,
+    BlockWriter, ChainAudit, ChainMarkers, ChainStore, EvmBlockRepository,
+    EvmTransactionBatchService, NetworkRegistry, ReorgCascadeDeleter, ReorgLog, StoreError,
 };
 #[cfg(test)]
 pub(crate) use store::{

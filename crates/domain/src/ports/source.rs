@@ -2,7 +2,7 @@ use std::ops::RangeInclusive;
 
 use async_trait::async_trait;
 
-use crate::{Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header};
+use crate::{Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header, Log, LogFilter};
 
 /// A chain source could not answer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -55,6 +55,43 @@ pub trait ChainHeaders: Send + Sync {
 
     /// Whether any endpoint has `block` on its canonical chain.
     async fn serves(&self, block: BlockRef) -> Result<bool, SourceError>;
+
+    /// As [`serves`](Self::serves), for a block that can't be rolled back. A source with several
+    /// endpoints also turns to one that has it.
+    async fn insist_on(&self, block: BlockRef) -> Result<bool, SourceError> {
+        self.serves(block).await
+    }
+}
+
+/// A request for logs.
+#[derive(Debug, Clone)]
+pub struct LogQuery {
+    /// Which logs.
+    pub filter: LogFilter,
+    /// From which blocks.
+    pub range: RangeInclusive<BlockNumber>,
+    /// From this block on, the answer has to name every block, with or without logs.
+    pub witness_from: BlockNumber,
+}
+
+/// The matching logs of one block.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LogBlock {
+    /// The block.
+    pub id: BlockRef,
+    /// Its time, in seconds since 1970.
+    pub timestamp: Option<u64>,
+    /// The logs, in order.
+    pub logs: Vec<Log>,
+}
+
+/// The answer for the first blocks of a [`LogQuery`]'s range.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LogPage {
+    /// The last block that it covers.
+    pub through: BlockNumber,
+    /// Oldest first.
+    pub blocks: Vec<LogBlock>,
 }
 
 /// Where blocks come from.
@@ -75,6 +112,16 @@ pub trait ChainSource: ChainHeaders {
 
     /// The whole block at `number`, with receipts that were checked to be its own.
     async fn block(&self, number: BlockNumber) -> Result<Block, SourceError>;
+
+    /// The logs of as many blocks of the query's range as one request can cover, and at least one.
+    ///
+    /// The default reads the first block whole, which is right but slow.
+    async fn logs(&self, query: &LogQuery) -> Result<LogPage, SourceError> {
+        let Block { header, mut logs, .. } = self.block(*query.range.start()).await?;
+        logs.retain(|log| query.filter.matches(log));
+        let block = LogBlock { id: header.id(), timestamp: header.timestamp, logs };
+        Ok(LogPage { through: header.number, blocks: vec![block] })
+    }
 
     /// The endpoint in use, without its secrets.
     fn endpoint(&self) -> String;

@@ -2,9 +2,10 @@ use std::{ops::RangeInclusive, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
+use super::ContractStore;
 use crate::{
-    BlockNumber, BlockRef, BlockRows, ChainId, Condition, Epoch, Name, NetworkSpec, NetworkStatus,
-    Position, Reorg, RollbackCause, Segment, StoredNetwork, Table,
+    BlockNumber, BlockRef, BlockRows, ChainId, Condition, Epoch, Header, Name, NetworkSpec,
+    NetworkStatus, Position, Reorg, RollbackCause, Segment, StoredNetwork, Table,
 };
 
 /// A store could not do what was asked. No text in it holds a secret.
@@ -44,6 +45,14 @@ pub trait BlockWriter: Send + Sync {
     /// Stores every row of `segment` and moves the tip, together or not at all.
     /// A conflict unless the segment starts on the stored tip or, with none, at the start block.
     async fn append(&self, segment: &Segment) -> Result<(), StoreError>;
+}
+
+/// What one network's store notes besides blocks.
+#[async_trait]
+pub trait ChainMarkers: Send + Sync {
+    /// Makes `header`, which is final, the tip, leaving out the blocks between. It is for a network
+    /// that stores only headers. A conflict unless the stored tip is still `from`.
+    async fn leap(&self, from: Option<BlockRef>, header: &Header) -> Result<(), StoreError>;
 
     /// Raises the finalized block to `number`, and never lowers it.
     /// A conflict unless the stored tip is still `tip`.
@@ -117,16 +126,31 @@ pub trait ChainAudit: Send + Sync {
         &self,
         range: RangeInclusive<BlockNumber>,
     ) -> Result<Vec<BlockNumber>, StoreError>;
+
+    /// Rebuilds `accounts` from `transactions`. Writers wait meanwhile.
+    async fn recount_accounts(&self) -> Result<(), StoreError>;
 }
 
 /// Everything that a store does for one network.
 pub trait ChainStore:
-    EvmBlockRepository + BlockWriter + ReorgCascadeDeleter + ReorgLog + ChainAudit
+    EvmBlockRepository
+    + BlockWriter
+    + ChainMarkers
+    + ContractStore
+    + ReorgCascadeDeleter
+    + ReorgLog
+    + ChainAudit
 {
 }
 
 impl<T> ChainStore for T where
-    T: EvmBlockRepository + BlockWriter + ReorgCascadeDeleter + ReorgLog + ChainAudit
+    T: EvmBlockRepository
+        + BlockWriter
+        + ChainMarkers
+        + ContractStore
+        + ReorgCascadeDeleter
+        + ReorgLog
+        + ChainAudit
 {
 }
 

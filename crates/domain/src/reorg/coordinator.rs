@@ -40,6 +40,8 @@ pub struct ReorgCoordinator {
     doubts: u32,
     hint: Option<(Signal, u32)>,
     halt: Option<Halt>,
+    /// The first block that the last recovery deleted.
+    orphan: Option<BlockRef>,
 }
 
 impl ReorgCoordinator {
@@ -60,6 +62,7 @@ impl ReorgCoordinator {
             doubts: 0,
             hint: None,
             halt: None,
+            orphan: None,
         }
     }
 
@@ -108,7 +111,7 @@ impl ReorgCoordinator {
         self.hint = self.hint.and_then(|(signal, polls)| Some((signal, polls.checked_sub(1)?)));
         let Some(tip) = self.tip() else { return Ok(self.agree()) };
         if let Some(halt) = self.halt {
-            if !self.chain.serves(halt.guard).await? {
+            if !self.chain.insist_on(halt.guard).await? {
                 return Ok(Verdict::Halted(halt));
             }
             (self.halt, self.recheck) = (None, true);
@@ -142,6 +145,10 @@ impl ReorgCoordinator {
 
     /// Accepts the block after the tip, or recovers from the fork that it reveals.
     pub async fn admit(&mut self, block: &Header) -> Result<Verdict, ChainError> {
+        // A cache may go on serving an orphan, which would be stored and rolled back without end.
+        if self.orphan == Some(block.id()) && !self.chain.serves(block.id()).await? {
+            return Ok(Verdict::Doubtful);
+        }
         let (window, chain) = (&self.window, &*self.chain);
         let fork =
             self.handler.detect_reorg(block.number, block.parent_hash, window, chain).await?;
@@ -172,6 +179,7 @@ impl ReorgCoordinator {
     async fn resolve(&mut self, fork: Fork, tip: BlockRef) -> Result<Verdict, ChainError> {
         match fork {
             Fork::Unsettled => Ok(Verdict::Doubtful),
+            Fork::Beyond(halt) if self.chain.insist_on(halt.guard).await? => Ok(Verdict::Doubtful),
             Fork::Beyond(halt) => {
                 self.halt = Some(halt);
                 Ok(Verdict::Halted(halt))
@@ -186,6 +194,8 @@ impl ReorgCoordinator {
                 let cause = RollbackCause::Detected { source, tip };
                 let reorg = self.handler.handle_reorg(fork_block, cause).await?;
                 (self.started, self.hint) = (true, None);
+                self.orphan =
+                    reorg.orphaned_blocks.iter().find(|block| block.number > fork_block).copied();
                 let kept = self.blocks.at_or_below(fork_block).await?;
                 self.reload(kept).await?;
                 Ok(Verdict::Recovered(reorg))

@@ -1,0 +1,108 @@
+//! Reading a log by its event's types. Anyone can emit any log, so none of it is trusted.
+
+use alloy_dyn_abi::{DynSolType, DynSolValue};
+
+use super::{ArgValue, EventDefinition};
+use crate::{Log, U256};
+
+const WORD: usize = 32;
+/// Offsets can point many values at the same bytes. Honest data reads each word once.
+const MAX_READS_PER_WORD: usize = 4;
+
+pub(super) struct Decoded {
+    pub values: Vec<ArgValue>,
+    /// Whether text may differ from the log's bytes.
+    pub cleaned: bool,
+}
+
+impl EventDefinition {
+    /// The values in `log`, whose first topic is this event's, or why it doesn't fit.
+    pub(super) fn decode(&self, log: &Log) -> Result<Decoded, String> {
+        let topic_count = 1 + self.parameters.iter().filter(|parameter| parameter.indexed).count();
+        if log.topics.len() != topic_count {
+            return Err(format!(
+                "it has {} topics, and {} has {topic_count}",
+                log.topics.len(),
+                self.name()
+            ));
+        }
+        let (data, mut budget) = (&log.data[..], MAX_READS_PER_WORD * (log.data.len() / WORD + 1));
+        let types = self.body.as_tuple().unwrap_or_default();
+        if !is_dynamic(&self.body) && data.len() != head_size(&self.body) {
+            return Err(format!(
+                "it has {} bytes of data, and {} has {}",
+                data.len(),
+                self.name(),
+                head_size(&self.body)
+            ));
+        }
+        walk_sequence(types.iter(), data, &mut budget)
+            .ok_or("an offset or a length in its data is out of bounds")?;
+        let body = self.body.abi_decode_sequence(data).map_err(|error| error.to_string())?;
+        let mut body =
+            if let DynSolValue::Tuple(values) = body { values } else { Vec::new() }.into_iter();
+
+        let (mut topics, mut cleaned) = (log.topics.iter().skip(1), false);
+        let values = self.parameters.iter().map(|parameter| {
+            let value = match parameter.indexed {
+                false => body.next()?,
+                true if parameter.is_hashed() => DynSolValue::FixedBytes(*topics.next()?, WORD),
+                true => parameter.kind.abi_decode(topics.next()?.as_slice()).ok()?,
+            };
+            Some(ArgValue::new(value, &parameter.components, &mut cleaned))
+        });
+        Ok(Decoded {
+            values: values.collect::<Option<_>>().ok_or("a topic is not of its type")?,
+            cleaned,
+        })
+    }
+}
+
+fn is_dynamic(kind: &DynSolType) -> bool {
+    match kind {
+        DynSolType::Bytes | DynSolType::String | DynSolType::Array(_) => true,
+        DynSolType::FixedArray(item, _) => is_dynamic(item),
+        DynSolType::Tuple(items) => items.iter().any(is_dynamic),
+        _ => false,
+    }
+}
+
+/// The bytes that a value takes in the head of its sequence.
+fn head_size(kind: &DynSolType) -> usize {
+    if is_dynamic(kind) { WORD } else { WORD * kind.minimum_words() }
+}
+
+fn size_at(data: &[u8], at: usize) -> Option<usize> {
+    usize::try_from(U256::from_be_slice(data.get(at..)?.get(..WORD)?)).ok()
+}
+
+/// Visits what the decoder would, spending `budget` on each word, without allocating.
+fn walk_sequence<'a>(
+    kinds: impl Iterator<Item = &'a DynSolType>,
+    data: &[u8],
+    budget: &mut usize,
+) -> Option<()> {
+    let mut at = 0;
+    for kind in kinds {
+        let size = head_size(kind);
+        *budget = budget.checked_sub(size / WORD)?;
+        data.get(at..at + size)?;
+        if is_dynamic(kind) {
+            let tail = data.get(size_at(data, at)?..)?;
+            match kind {
+                DynSolType::Array(item) => walk_sequence(
+                    std::iter::repeat_n(&**item, size_at(tail, 0)?),
+                    &tail[WORD..],
+                    budget,
+                )?,
+                DynSolType::FixedArray(item, length) => {
+                    walk_sequence(std::iter::repeat_n(&**item, *length), tail, budget)?
+                }
+                DynSolType::Tuple(items) => walk_sequence(items.iter(), tail, budget)?,
+                _ => *budget = budget.checked_sub(size_at(tail, 0)? / WORD)?,
+            }
+        }
+        at += size;
+    }
+    Some(())
+}

@@ -1,0 +1,168 @@
+use alloy_json_abi::Event;
+use alloy_primitives::keccak256;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{BlockRef, Log, U256};
+
+fn contract(signatures: &[&str]) -> Result<Contract, DefinitionError> {
+    let choice = |text: &&str| {
+        let (signature, alias) =
+            text.split_once(" as ").map_or((*text, None), |(a, b)| (a, b.parse().ok()));
+        EventChoice { event: Event::parse(signature).unwrap(), alias }
+    };
+    Contract::new(
+        "MyToken".parse().unwrap(),
+        Emitters::Any,
+        signatures.iter().map(choice).collect(),
+        None,
+    )
+}
+
+fn tables(signatures: &[&str]) -> Vec<String> {
+    contract(signatures).unwrap().events.iter().map(|event| event.table().to_owned()).collect()
+}
+
+fn words(words: &[U256]) -> Vec<u8> {
+    words.iter().flat_map(U256::to_be_bytes::<32>).collect()
+}
+
+fn small(numbers: &[usize]) -> Vec<u8> {
+    words(&numbers.iter().map(|number| U256::from(*number)).collect::<Vec<_>>())
+}
+
+/// The block that holds one log of the first of `signatures`.
+fn block(signatures: &[&str], topics: &[B256], data: Vec<u8>) -> ContractBlock {
+    let topics = [&[Event::parse(signatures[0]).unwrap().selector()], topics].concat();
+    let log = Log { topics, data: data.into(), ..Log::default() };
+    let (id, none) = (BlockRef { number: 1, hash: B256::ZERO }, Children::default());
+    contract(signatures).unwrap().extract(id, None, &[log], &none, &none)
+}
+
+fn values(block: &ContractBlock) -> Value {
+    block.events[0].values.iter().map(ArgValue::to_json).collect()
+}
+
+#[test]
+fn columns_are_snake_case_distinct_and_clear_of_the_standard_ones() {
+    let event = "E(address _from, address from, uint tokenID, uint, uint blockNumber, uint ERC20Burn, uint xmin, uint amount0In, uint _)";
+    let contract = contract(&[event]).unwrap();
+    let columns: Vec<_> = contract.events[0].parameters().iter().map(Parameter::column).collect();
+    assert_eq!(
+        columns,
+        [
+            "from",
+            "from_1",
+            "token_id",
+            "arg3",
+            "arg_block_number",
+            "erc20_burn",
+            "arg_xmin",
+            "amount0_in",
+            "arg8"
+        ]
+    );
+}
+
+#[test]
+fn overloads_are_told_apart_by_a_tag_or_an_alias() {
+    // Without indexed parameters, the tag is the start of the event's well-known topic.
+    let overloads = ["Transfer(address a, address b, uint256 c)", "Transfer(address a)"];
+    assert_eq!(tables(&overloads)[1], "my_token_transfer_ddf252ad");
+    assert_eq!(
+        tables(&[overloads[0], overloads[1], "Transfer(address a) as Mint"]),
+        ["my_token_mint", "my_token_transfer"]
+    );
+    assert!(matches!(contract(&["A()", "B() as A"]), Err(DefinitionError::SameTable(_))));
+}
+
+#[test]
+fn long_names_stay_distinct_within_63_bytes() {
+    let [a, b] = ["a", "b"].map(|last| format!("{}{last}()", "x".repeat(69)));
+    let tables = tables(&[&a, &b]);
+    assert_eq!([tables[0].len(), tables[1].len()], [63, 63]);
+    assert_ne!(tables[0], tables[1]);
+}
+
+#[test]
+fn types_beyond_the_limits_are_refused() {
+    for event in [
+        "E(uint[99999999999][99999999999] a)",
+        "E(uint[200000] a)",
+        &format!("E(uint{} a)", "[]".repeat(17)),
+        "E(uint a) anonymous",
+    ] {
+        assert!(contract(&[event]).is_err(), "{event}");
+    }
+}
+
+#[test]
+fn one_topic_goes_to_the_event_with_its_layout() {
+    let both = [
+        "Transfer(address indexed a, address indexed b, uint c) as Coin",
+        "Transfer(address indexed a, address indexed b, uint indexed c) as Nft",
+    ];
+    let both = [both[0].split(" as ").next().unwrap(), both[0], both[1]];
+    assert_eq!(block(&both, &[B256::ZERO; 2], small(&[5])).events[0].event.name(), "Coin");
+    assert_eq!(block(&both, &[B256::ZERO; 3], Vec::new()).events[0].event.name(), "Nft");
+}
+
+#[test]
+fn extreme_integers_are_exact() {
+    let data = words(&[U256::from(1) << 64, U256::MAX, U256::from(1) << 255]);
+    assert_eq!(
+        values(&block(&["E(uint a, uint b, int c)"], &[], data)),
+        json!([
+            "18446744073709551616",
+            "115792089237316195423570985008687907853269984665640564039457584007913129639935",
+            "-57896044618658097711785492504343953926634992332820282019728792003956564819968",
+        ])
+    );
+}
+
+#[test]
+fn an_indexed_string_is_its_hash() {
+    let block = block(&["E(string indexed name)"], &[keccak256("hello")], Vec::new());
+    assert_eq!(
+        values(&block),
+        json!(["0x1c8aff950685c2ed4bc3174f3472287b56d9517b9c948127319a09a7a36deac8"])
+    );
+    assert_eq!(
+        block.events[0].event.parameters()[0].parse("hello").as_ref(),
+        block.events[0].values.first()
+    );
+}
+
+#[test]
+fn bad_text_is_cleaned_and_its_log_kept() {
+    let text = [small(&[4]), [&b"a\0b\xff"[..], &[0; 28]].concat()].concat();
+    let block = block(
+        &["E(string a, (string) b)"],
+        &[],
+        [small(&[64, 128]), text.clone(), small(&[32]), text].concat(),
+    );
+    assert_eq!(values(&block), json!(["a\u{fffd}b\u{fffd}", ["a\u{fffd}b\u{fffd}"]]));
+    assert!(block.raw_logs[0].decoded && block.raw_logs[0].log.data.contains(&0xff));
+}
+
+#[test]
+fn a_log_that_does_not_fit_is_kept_raw_with_the_reason() {
+    // 200 arrays that are all the same 200 words would decode to 40,000 values.
+    let overlapping =
+        [small(&[32, 200]), small(&[200 * 32; 200]), small(&[200]), small(&[7; 200])].concat();
+    for (event, data, reason) in [
+        ("E(address indexed a)", Vec::new(), "it has 1 topics, and E has 2"),
+        ("E(uint a)", vec![0; 31], "it has 31 bytes of data, and E has 32"),
+        ("E(uint a)", vec![0; 64], "it has 64 bytes of data, and E has 32"),
+        ("E(uint[] a)", words(&[U256::from(32), U256::from(1) << 255]), "out of bounds"),
+        ("E(uint[] a)", small(&[32, usize::MAX]), "out of bounds"),
+        ("E(bytes a)", small(&[32, 1 << 40]), "out of bounds"),
+        ("E(uint[][] a)", overlapping, "out of bounds"),
+    ] {
+        let block = block(&[event], &[], data);
+        assert!(
+            block.events.is_empty() && block.raw_logs[0].reason.contains(reason),
+            "{event}: {block:?}"
+        );
+    }
+}

@@ -1,0 +1,143 @@
+//! A [`Sink`] that posts each message to a URL, signed as [Standard Webhooks] describes.
+//!
+//! [Standard Webhooks]: https://www.standardwebhooks.com
+
+use std::{
+    collections::BTreeMap,
+    num::NonZeroU32,
+    time::{Duration, SystemTime},
+};
+
+use async_trait::async_trait;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hmac::{Hmac, KeyInit, Mac};
+use prism_domain::{
+    Message, Secret, SecretUrl,
+    ports::{Sink, SinkError},
+};
+use reqwest::{
+    Client,
+    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
+};
+use serde::Deserialize;
+
+/// The keys of a `webhook` stream.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WebhookOptions {
+    endpoint: String,
+    secret: Option<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    timeout_ms: Option<NonZeroU32>,
+}
+
+/// Posts messages one at a time. Any 2xx status is an acknowledgement.
+pub struct WebhookSink {
+    client: Client,
+    endpoint: SecretUrl,
+    signer: Option<Hmac<sha2::Sha256>>,
+    header_values: Vec<Secret>,
+}
+
+impl WebhookSink {
+    /// Checks the options.
+    pub fn new(options: WebhookOptions) -> Result<Self, SinkError> {
+        let endpoint = options
+            .endpoint
+            .parse::<SecretUrl>()
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
+        let endpoint = endpoint.ok_or_else(|| {
+            SinkError("`endpoint` must be a URL that starts with http:// or https://".into())
+        })?;
+        let mut headers =
+            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        for (name, value) in &options.headers {
+            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+            let (name, value) = header.ok_or_else(|| {
+                SinkError("one of `headers` has a character that HTTP doesn't allow".into())
+            })?;
+            headers.insert(name, value);
+        }
+        let mut builder = Client::builder()
+            .user_agent(concat!("prism/", env!("CARGO_PKG_VERSION")))
+            .default_headers(headers)
+            .timeout(Duration::from_millis(
+                options.timeout_ms.map_or(15_000, NonZeroU32::get).into(),
+            ))
+            .redirect(reqwest::redirect::Policy::none());
+        if endpoint.scheme() == "http" {
+            builder = builder.tls_certs_only([]);
+        }
+        Ok(Self {
+            client: builder.build().map_err(|error| SinkError::caused_by(&error))?,
+            endpoint,
+            signer: options.secret.as_deref().map(signer).transpose()?,
+            header_values: options.headers.into_values().map(Secret::new).collect(),
+        })
+    }
+
+    async fn post(&self, message: &Message) -> Result<(), SinkError> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let mut request = self
+            .client
+            .post(self.endpoint.expose())
+            .header("webhook-id", &message.id)
+            .header("webhook-timestamp", now);
+        if let Some(signer) = &self.signer {
+            let signed = signer
+                .clone()
+                .chain_update(format!("{}.{now}.", message.id))
+                .chain_update(&message.body);
+            request = request.header(
+                "webhook-signature",
+                format!("v1,{}", BASE64_STANDARD.encode(signed.finalize().into_bytes())),
+            );
+        }
+        let response = request.body(message.body.clone()).send().await;
+        let mut response = response.map_err(|error| SinkError::caused_by(&error.without_url()))?;
+        match response.status() {
+            status if status.is_success() => {
+                // Reading a short reply to its end lets the connection be used again.
+                let _ = response.chunk().await;
+                Ok(())
+            }
+            status if status.is_redirection() => Err(SinkError(format!(
+                "HTTP {status}; redirects are not followed, so give the final URL"
+            ))),
+            status => Err(SinkError(format!("HTTP {status}"))),
+        }
+    }
+}
+
+/// The standard's libraries take the key as base64, with or without the prefix.
+fn signer(secret: &str) -> Result<Hmac<sha2::Sha256>, SinkError> {
+    let key = BASE64_STANDARD
+        .decode(secret.strip_prefix("whsec_").unwrap_or(secret))
+        .ok()
+        .filter(|key| !key.is_empty());
+    let advice = "`secret` must be base64, after an optional `whsec_`; make one with `echo whsec_$(openssl rand -base64 32)`";
+    key.and_then(|key| Hmac::new_from_slice(&key).ok()).ok_or_else(|| SinkError(advice.into()))
+}
+
+#[async_trait]
+impl Sink for WebhookSink {
+    async fn publish(&self, messages: &[Message]) -> Result<(), SinkError> {
+        for message in messages {
+            self.post(message).await.map_err(|SinkError(cause)| {
+                let cause = self
+                    .header_values
+                    .iter()
+                    .fold(self.endpoint.redact(&cause), |text, value| value.redact(&text));
+                SinkError(format!("{}: {cause}", self.endpoint))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Within the 1 MiB that nginx, like many others, accepts by default.
+    fn max_message_bytes(&self) -> usize {
+        1_000_000
+    }
+}
