@@ -26,6 +26,12 @@ pub(crate) fn run(filter: Option<String>) -> Result {
         .args(filter)
         .env("PATH", tools::search_path())
         .env(SEEDS, env::var_os(SEEDS).unwrap_or("300".into()));
+    // The SNS test must find neither real credentials nor a metadata service.
+    cargo.envs([
+        ("AWS_ACCESS_KEY_ID", "test"),
+        ("AWS_SECRET_ACCESS_KEY", "test"),
+        ("AWS_EC2_METADATA_DISABLED", "true"),
+    ]);
     let recorded = env::var_os(RECORDED_CHAINS);
     match &recorded {
         Some(folder) => cargo.env(RECORDED_CHAINS, std::path::absolute(folder)?),

@@ -17,6 +17,8 @@ enum Origin {
     Apt(&'static str),
     /// An npm package whose binary is in a package for the platform. It goes under `target/tools`.
     Npm(&'static str),
+    /// A PyPI package, in a virtual environment under `target/tools`.
+    Pip(&'static str),
 }
 
 /// A program, by the name that it has on the PATH.
@@ -26,8 +28,13 @@ pub(crate) struct Tool(&'static str, Origin);
 pub(crate) const POSTGRES: Tool = Tool("initdb", Origin::Apt("postgresql"));
 const NPM: Tool = Tool("npm", Origin::Apt("npm"));
 
-pub(crate) const FOR_TESTS: &[Tool] =
-    &[POSTGRES, Tool("anvil", Origin::Npm("@foundry-rs/anvil@1.7.1"))];
+pub(crate) const FOR_TESTS: &[Tool] = &[
+    POSTGRES,
+    Tool("anvil", Origin::Npm("@foundry-rs/anvil@1.7.1")),
+    Tool("redis-server", Origin::Apt("redis-server")),
+    Tool("rabbitmq-server", Origin::Apt("rabbitmq-server")),
+    Tool("moto_server", Origin::Pip("moto[server]==5.2.7")),
+];
 
 fn home() -> PathBuf {
     target_dir().join("tools")
@@ -66,16 +73,17 @@ impl Tool {
         fs::create_dir_all(home())?;
         match self.1 {
             Origin::Apt(package) => {
-                which::which("apt-get").map_err(|_| Error::Missing(self.0))?;
-                eprintln!("installing {package} with apt-get, for {}", self.0);
-                run(as_root().args(["apt-get", "update", "-qq"]))?;
-                run(as_root().args([
-                    "apt-get",
-                    "install",
-                    "-qqy",
-                    "--no-install-recommends",
-                    package,
-                ]))?;
+                apt_install(package, self.0)?;
+            }
+            Origin::Pip(package) => {
+                let environment = home().join("python");
+                let create = || run(Command::new("python3").args(["-m", "venv"]).arg(&environment));
+                create()
+                    .or_else(|_| apt_install("python3-venv", "python3").and_then(|()| create()))?;
+                eprintln!("installing {package} with pip, into {}", environment.display());
+                run(
+                    Command::new(environment.join("bin/pip")).args(["install", "--quiet", package])
+                )?;
             }
             Origin::Npm(package) => {
                 NPM.ensure()?;
@@ -87,6 +95,13 @@ impl Tool {
         }
         if self.is_present() { Ok(()) } else { Err(Error::Missing(self.0)) }
     }
+}
+
+fn apt_install(package: &str, program: &'static str) -> Result {
+    which::which("apt-get").map_err(|_| Error::Missing(program))?;
+    eprintln!("installing {package} with apt-get, for {program}");
+    run(as_root().args(["apt-get", "update", "-qq"]))?;
+    run(as_root().args(["apt-get", "install", "-qqy", "--no-install-recommends", package]))
 }
 
 fn as_root() -> Command {

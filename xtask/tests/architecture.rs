@@ -5,8 +5,18 @@ use std::{collections::BTreeMap, process::Command};
 use serde_json::Value;
 
 /// What `prism-domain` may use: types, macros and text handling, but nothing that does I/O.
-const PURE: &[&str] =
-    &["alloy-primitives", "async-trait", "percent-encoding", "thiserror", "tracing", "url"];
+const PURE: &[&str] = &[
+    "alloy-dyn-abi",
+    "alloy-json-abi",
+    "alloy-primitives",
+    "humantime",
+    "serde_json",
+    "async-trait",
+    "percent-encoding",
+    "thiserror",
+    "tracing",
+    "url",
+];
 
 /// Each package's dependencies, without those for tests.
 type Graph = BTreeMap<String, Vec<String>>;

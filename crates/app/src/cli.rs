@@ -1,6 +1,10 @@
 //! The command line.
 
-use std::path::PathBuf;
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use prism_domain::{BlockNumber, Name};
@@ -37,6 +41,10 @@ pub(crate) enum Command {
     Verify(VerifyArgs),
     /// Delete everything above a block, as a reorg would
     Rollback(RollbackArgs),
+    /// Move a stream's cursor, to send blocks again
+    Replay(ReplayArgs),
+    /// Drop one contract's tables, to index it again as the config now defines it
+    Reindex(ReindexArgs),
     /// Apply the database migrations and exit
     Migrate(Project),
 }
@@ -103,6 +111,9 @@ pub(crate) struct VerifyArgs {
     /// The last block [default: the last stored]
     #[arg(long, value_name = "N")]
     pub to: Option<Number<BlockNumber>>,
+    /// First rebuild `accounts` from `transactions`
+    #[arg(long)]
+    pub recount_accounts: bool,
 }
 
 #[derive(Args)]
@@ -118,4 +129,55 @@ pub(crate) struct RollbackArgs {
     /// Don't ask for confirmation
     #[arg(long, short)]
     pub yes: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct ReplayArgs {
+    #[command(flatten)]
+    pub project: Project,
+    /// The stream
+    #[arg(long, value_name = "NAME")]
+    pub stream: Name,
+    /// The first block to send
+    #[arg(long, value_name = "N")]
+    pub from: Number<BlockNumber>,
+    /// The network, if the stream has several
+    #[arg(long, value_name = "NAME")]
+    pub network: Option<Name>,
+}
+
+#[derive(Args)]
+pub(crate) struct ReindexArgs {
+    #[command(flatten)]
+    pub project: Project,
+    /// The contract
+    #[arg(long, value_name = "NAME")]
+    pub contract: Name,
+    /// Don't ask for confirmation
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+impl Cli {
+    /// The process's arguments, or the code to exit with now that help or an error is printed.
+    pub(crate) fn read() -> Result<Self, ExitCode> {
+        Self::try_parse().map_err(|error| {
+            // A URL in the wrong place would be repeated, secrets and all.
+            let arguments =
+                std::env::args_os().map(|argument| argument.to_string_lossy().into_owned());
+            let urls: Vec<_> = arguments
+                .filter_map(|argument| Some(argument.split_once("://")?.1.to_owned()))
+                .filter(|rest| !rest.is_empty())
+                .collect();
+            let _ = match urls.is_empty() {
+                true => error.print(),
+                false => write!(
+                    io::stderr(),
+                    "{}",
+                    urls.iter().fold(error.to_string(), |text, url| text.replace(url, "***"))
+                ),
+            };
+            ExitCode::from(error.exit_code() as u8)
+        })
+    }
 }

@@ -1,30 +1,34 @@
 //! prism, assembled: the config, the loops, and the adapters behind each port.
+//!
+//! [`Prism`] builds the same program with adapters and callbacks of your own:
+//!
+//! ```no_run
+//! use prism_app::Prism;
+//! use prism_domain::ReorgNotice;
+//!
+//! fn main() -> std::process::ExitCode {
+//!     Prism::new()
+//!         .on_reorg(async |notice: ReorgNotice| {
+//!             println!("{} transactions are void", notice.reorg.invalidated_tx_hashes.len());
+//!             Ok(())
+//!         })
+//!         .main()
+//! }
+//! ```
 
+mod audit;
+mod builder;
 mod cli;
 mod commands;
 mod config;
+mod contracts;
 mod error;
 mod follow;
+mod relay;
 mod service;
 mod storage;
 mod terminal;
 #[cfg(test)]
 mod tests;
 
-use std::process::ExitCode;
-
-use clap::Parser;
-
-/// Runs the `prism` command line.
-pub fn main() -> ExitCode {
-    let cli = cli::Cli::parse();
-    let terminal = terminal::Terminal::install(&cli);
-    let runtime = tokio::runtime::Runtime::new().map_err(error::Error::from);
-    match runtime.and_then(|runtime| runtime.block_on(commands::dispatch(cli, &terminal))) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            terminal.complain(&error);
-            ExitCode::from(error.exit_code())
-        }
-    }
-}
+pub use builder::{Failure, Prism};

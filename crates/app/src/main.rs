@@ -1,5 +1,5 @@
 //! The `prism` command.
 
 fn main() -> std::process::ExitCode {
-    prism_app::main()
+    prism_app::Prism::new().main()
 }

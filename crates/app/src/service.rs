@@ -1,57 +1,104 @@
-//! Wiring adapters to ports, and running every network until there is reason to stop.
+//! Wiring adapters to ports, and running everything until there is reason to stop.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::select_all;
 use prism_domain::{
-    Activity,
+    Activity, Name,
     ports::{ChainSource, SignalSource},
 };
-use prism_infra_postgres::Database;
 use prism_infra_reth::RethSignals;
 use prism_infra_rpc::{RpcSource, WsSignals};
 use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
+    Prism,
     config::{Config, Network},
     error::Error,
-    follow::{self, ChainClaims, NetworkTask, Progress},
+    follow::{self, Callbacks, ChainClaims, CommandCallback, NetworkTask, Progress},
+    relay::RelayTask,
+    storage::Storage,
     terminal::Terminal,
 };
 
 /// How long the last reports may take, in case the database is down.
 const FAREWELL: Duration = Duration::from_secs(2);
 
-pub(crate) struct Service {
+pub(crate) struct Service<'a> {
+    storage: &'a Storage,
     networks: Vec<NetworkTask>,
+    relays: Vec<RelayTask>,
 }
 
-pub(crate) fn chain_source(network: &Network) -> Result<Arc<dyn ChainSource>, Error> {
-    let source = RpcSource::new(&network.rpc)
-        .map_err(|error| Error::Usage(format!("network `{}`: {error}", network.name)))?;
-    Ok(Arc::new(source))
+impl Prism {
+    pub(crate) fn source_for(&self, network: &Network) -> Result<Arc<dyn ChainSource>, Error> {
+        if let Some(source) = self.sources.get(network.name.as_str()) {
+            return Ok(source.clone());
+        }
+        let source = RpcSource::new(&network.rpc)
+            .map_err(|error| Error::Usage(format!("network `{}`: {error}", network.name)))?;
+        Ok(Arc::new(source))
+    }
+
+    pub(crate) fn signals_for(&self, network: &Network) -> Vec<Arc<dyn SignalSource>> {
+        let ws = network.ws.clone().map(|url| Arc::new(WsSignals::new(url)) as _);
+        let reth = network.reth.clone().map(|url| Arc::new(RethSignals::new(url)) as _);
+        let added = self
+            .signals
+            .iter()
+            .filter(|(name, _)| name == network.name.as_str())
+            .map(|(_, source)| source.clone());
+        ws.into_iter().chain(reth).chain(added).collect()
+    }
+
+    pub(crate) fn callbacks_for(
+        &self,
+        config: &Config,
+        database: &prism_infra_postgres::Database,
+    ) -> Result<Callbacks, Error> {
+        let mut list = self.callbacks.clone();
+        if let Some((program, arguments)) = config.on_reorg.command.split_first() {
+            let folder = std::path::absolute(config.folder.join("."))?;
+            // A bare name is looked up on the PATH.
+            let program = if program.contains('/') { folder.join(program) } else { program.into() };
+            list.push(Arc::new(CommandCallback { program, arguments: arguments.to_vec(), folder }));
+        }
+        Ok(Callbacks::new(list, config.on_reorg.timeout(), Arc::new(database.clone())))
+    }
 }
 
-fn signal_sources(network: &Network) -> Vec<Arc<dyn SignalSource>> {
-    let ws = network.ws.clone().map(|url| Arc::new(WsSignals::new(url)) as _);
-    let reth = network.reth.clone().map(|url| Arc::new(RethSignals::new(url)) as _);
-    ws.into_iter().chain(reth).collect()
-}
-
-impl Service {
-    pub(crate) fn new(config: &Config, database: &Database) -> Result<Self, Error> {
-        let claims = ChainClaims::default();
-        let task = |network: &Network| {
-            Ok(NetworkTask {
+impl<'a> Service<'a> {
+    pub(crate) fn new(prism: &Prism, config: &Config, storage: &'a Storage) -> Result<Self, Error> {
+        let (database, claims) = (Arc::new(storage.database.clone()), ChainClaims::default());
+        let mut service = Self { storage, networks: Vec::new(), relays: Vec::new() };
+        for network in &config.networks {
+            let (progress, doorbell) = (watch::Sender::default(), watch::Sender::default());
+            for stream in &config.streams {
+                let subscriptions =
+                    stream.subscriptions.iter().filter(|(name, _)| *name == network.name);
+                service.relays.extend(subscriptions.map(|(_, subscription)| RelayTask {
+                    stream: stream.name.clone(),
+                    network: network.name.clone(),
+                    subscription: subscription.clone(),
+                    sink: stream.sink.clone(),
+                    networks: database.clone(),
+                    streams: database.clone(),
+                    doorbell: doorbell.clone(),
+                    progress: progress.clone(),
+                }));
+            }
+            service.networks.push(NetworkTask {
                 network: network.clone(),
-                source: chain_source(network)?,
-                signals: signal_sources(network),
-                registry: Arc::new(database.clone()),
+                source: prism.source_for(network)?,
+                signals: prism.signals_for(network),
+                registry: database.clone(),
+                callbacks: prism.callbacks_for(config, &database)?,
                 claims: claims.clone(),
-                progress: watch::Sender::default(),
-            })
-        };
-        Ok(Self { networks: config.networks.iter().map(task).collect::<Result<_, Error>>()? })
+                progress,
+                doorbell,
+            });
+        }
+        Ok(service)
     }
 
     /// Each network's progress, in the config's order.
@@ -65,7 +112,8 @@ impl Service {
         terminal: &Terminal,
         stop: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let (mut workers, mut reporters) = (JoinSet::new(), JoinSet::new());
+        let (mut workers, mut reporters) =
+            (JoinSet::<Result<Infallible, Error>>::new(), JoinSet::new());
         for task in &self.networks {
             let (network, registry) = (task.network.clone(), task.registry.clone());
             let (progress, bar) = (task.progress.subscribe(), terminal.bar(&network.name));
@@ -74,20 +122,27 @@ impl Service {
             let task = task.clone();
             workers.spawn(async move { task.run().await });
         }
+        for task in &self.relays {
+            let task = task.clone();
+            workers.spawn(async move { Ok(task.run().await) });
+        }
         let outcome = tokio::select! {
             () = stop => Ok(()),
             outcome = self.ended() => outcome,
-            Some(failure) = workers.join_next() => {
-                Err(failure.unwrap_or_else(|panic| Error::Failed(format!("{panic}; please report this"))))
-            }
+            never = self.storage.keep_alive() => match never {},
+            Some(failure) = workers.join_next() => match failure {
+                Ok(Err(error)) => Err(error),
+                Err(panic) => Err(Error::Failed(format!("{panic}; please report this"))),
+            },
         };
 
         // Every write is one transaction, so a worker can be dropped anywhere.
         workers.shutdown().await;
+        drop(self.relays);
         for task in self.networks {
             task.progress.send_modify(|progress| {
-                if !matches!(progress.condition.activity, Activity::Halted | Activity::Finished) {
-                    progress.condition = Activity::Stopped.into();
+                if !matches!(progress.condition().activity, Activity::Halted | Activity::Finished) {
+                    progress.follower = Activity::Stopped.into();
                 }
             });
         }
@@ -100,27 +155,35 @@ impl Service {
         if self.networks.iter().any(|task| task.network.end_block.is_none()) {
             return std::future::pending().await;
         }
-        let mut watched = self.progress();
+        let (mut watched, mut told) = (self.progress(), std::collections::HashSet::new());
         loop {
-            let conditions: Vec<_> = watched
-                .iter_mut()
-                .map(|progress| progress.borrow_and_update().condition.clone())
-                .collect();
-            if conditions.iter().all(|condition| {
-                matches!(condition.activity, Activity::Finished | Activity::Halted)
-            }) {
-                let halted = self
-                    .networks
+            let (mut running, mut outcome) = (false, Ok(()));
+            for (NetworkTask { network, .. }, progress) in self.networks.iter().zip(&mut watched) {
+                let streams: Vec<Name> = self
+                    .relays
                     .iter()
-                    .zip(conditions)
-                    .find(|(_, condition)| condition.activity == Activity::Halted);
-                return halted.map_or(Ok(()), |(task, condition)| {
-                    Err(Error::Halted(format!(
+                    .filter(|relay| relay.network == network.name)
+                    .map(|relay| relay.stream.clone())
+                    .collect();
+                let progress = progress.borrow_and_update();
+                if progress.is_halted(&streams) {
+                    outcome = Err(Error::Halted(format!(
                         "network `{}` halted: {}",
-                        task.network.name,
-                        condition.reason.unwrap_or_default()
-                    )))
-                });
+                        network.name,
+                        progress.condition().reason.unwrap_or_default()
+                    )));
+                } else if !progress.is_complete(network, &streams) {
+                    running = true;
+                    if progress.condition().activity == Activity::Finished
+                        && told.insert(&network.name)
+                        && !streams.is_empty()
+                    {
+                        tracing::info!(network = %network.name, "the end block is stored; waiting until it is delivered, and final if a stream needs that");
+                    }
+                }
+            }
+            if !running {
+                return outcome;
             }
             let _ =
                 select_all(watched.iter_mut().map(|progress| Box::pin(progress.changed()))).await;

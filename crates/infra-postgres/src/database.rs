@@ -2,15 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use prism_domain::{SecretUrl, ports::StoreError};
 use sqlx::{
-    ConnectOptions, Connection, PgPool, Postgres,
-    postgres::{PgArguments, PgConnectOptions, PgPoolOptions},
-    query::Query,
+    AssertSqlSafe, ConnectOptions, Connection, PgPool,
+    postgres::{PgConnectOptions, PgPoolOptions},
 };
 
-use crate::sql::{Result, Tx, quoted};
+use crate::sql::{Result, Statement, Tx, query, quoted};
 
+const PARALLEL_BUILDS: usize = 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CONNECTIONS: u32 = 16;
 
@@ -58,10 +59,50 @@ impl Database {
     }
 
     /// Runs one statement that writes.
-    pub(crate) async fn execute(&self, statement: Query<'_, Postgres, PgArguments>) -> Result<()> {
+    pub(crate) async fn execute(&self, statement: Statement<'_>) -> Result<()> {
+        self.rows_changed_by(statement).await.map(drop)
+    }
+
+    /// Runs a compare-and-set.
+    pub(crate) async fn execute_or_conflict(&self, statement: Statement<'_>) -> Result<()> {
+        match self.rows_changed_by(statement).await? {
+            0 => Err(StoreError::Conflict.into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn rows_changed_by(&self, statement: Statement<'_>) -> Result<u64> {
         let mut tx = self.write().await?;
-        statement.execute(&mut *tx).await?;
-        Ok(tx.commit().await?)
+        let rows = statement.execute(&mut *tx).await?.rows_affected();
+        tx.commit().await?;
+        Ok(rows)
+    }
+
+    /// Runs `CREATE INDEX IF NOT EXISTS` statements, each in a transaction of its own.
+    pub(crate) async fn build_in_parallel(&self, statements: Vec<String>) -> Result<()> {
+        let build = |statement| self.execute(query(AssertSqlSafe(statement)));
+        stream::iter(statements).map(build).buffer_unordered(PARALLEL_BUILDS).try_collect().await
+    }
+
+    /// Creates a schema unless it exists. Whoever else does so waits until `tx` ends.
+    pub(crate) async fn ensure_schema(tx: &mut Tx, name: &str) -> Result<()> {
+        // sqlx's own lock for migrations belongs to a session, which a pooler would not keep.
+        query("SELECT pg_advisory_xact_lock(hashtext('prism'), hashtext($1))")
+            .bind(name)
+            .execute(&mut **tx)
+            .await?;
+        // `IF NOT EXISTS` would need the right to create schemas even when it has nothing to do.
+        if query("SELECT FROM pg_namespace WHERE nspname = $1")
+            .bind(name)
+            .fetch_optional(&mut **tx)
+            .await?
+            .is_none()
+        {
+            query(AssertSqlSafe(format!("CREATE SCHEMA {}", quoted(name))))
+                .execute(&mut **tx)
+                .await?;
+        }
+        Ok(())
     }
 
     /// A transaction whose statements all see one snapshot.

@@ -4,9 +4,11 @@
 //! transaction pooler may stand between prism and the server.
 
 mod chain;
+mod contracts;
 mod copy;
 mod database;
 mod migrate;
+mod outbox;
 mod private;
 mod registry;
 mod sql;

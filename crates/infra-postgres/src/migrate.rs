@@ -2,33 +2,28 @@
 
 use prism_domain::ports::StoreError;
 use sqlx::{
-    AssertSqlSafe, SqlStr,
+    SqlStr,
     migrate::{MigrateError, Migration, MigrationType, Migrator},
 };
 
 use crate::{
     Database,
-    sql::{ReadColumn, Result, port, query, quoted},
+    sql::{ReadColumn, Result, port, query},
 };
 
 /// In order. A released one is never edited.
-const MIGRATIONS: &[(&str, &str)] = &[("chain", include_str!("../migrations/0001_chain.sql"))];
+const MIGRATIONS: &[(&str, &str)] = &[
+    ("chain", include_str!("../migrations/0001_chain.sql")),
+    ("contracts", include_str!("../migrations/0002_contracts.sql")),
+    ("streams", include_str!("../migrations/0003_streams.sql")),
+];
 
 impl Database {
     /// Brings the schema up to date, in one transaction. Concurrent callers take turns.
     pub async fn migrate(&self) -> Result<(), StoreError> {
         port(async {
             let mut tx = self.begin("READ COMMITTED", "").await?;
-            // sqlx's own lock belongs to a session, which a pooler would not keep.
-            query("SELECT pg_advisory_xact_lock(hashtext('prism migrations'))")
-                .execute(&mut *tx)
-                .await?;
-            // `IF NOT EXISTS` would need the right to create schemas even when it has nothing to do.
-            let exists = query("SELECT FROM pg_namespace WHERE nspname = $1").bind(&*self.schema);
-            if exists.fetch_optional(&mut *tx).await?.is_none() {
-                let create = format!("CREATE SCHEMA {}", quoted(&self.schema));
-                query(AssertSqlSafe(create)).execute(&mut *tx).await?;
-            }
+            Self::ensure_schema(&mut tx, &self.schema).await?;
             match self.version(&mut tx).await? {
                 version if version == MIGRATIONS.len() as u64 => return Ok(()),
                 version if version > MIGRATIONS.len() as u64 => return Err(too_new(version).into()),

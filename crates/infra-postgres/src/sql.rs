@@ -12,6 +12,8 @@ use sqlx::{
 
 pub(crate) use crate::transaction::Tx;
 
+pub(crate) type Statement<'q> = Query<'q, Postgres, PgArguments>;
+
 /// A [`StoreError`] that sqlx's errors convert to with `?`.
 #[derive(Debug)]
 pub(crate) struct Error(StoreError);
@@ -47,7 +49,7 @@ pub(crate) async fn port<T>(body: impl Future<Output = Result<T>>) -> Result<T, 
 
 /// An unnamed statement. Besides suiting poolers, it is planned for its values, which prunes
 /// partitions before they are locked.
-pub(crate) fn query<'q>(sql: impl SqlSafeStr) -> Query<'q, Postgres, PgArguments> {
+pub(crate) fn query<'q>(sql: impl SqlSafeStr) -> Statement<'q> {
     sqlx::query(sql).persistent(false)
 }
 
@@ -94,6 +96,12 @@ from_column! {
     B256: |raw: [u8; 32]| Some(raw.into());
     Vec<B256>: |raw: Vec<[u8; 32]>| Some(raw.into_iter().map(FixedBytes).collect());
     Address: |raw: [u8; 20]| Some(raw.into());
+    crate::copy::Numeric: |raw: String| Some(Self {
+        negative: raw.starts_with('-'),
+        magnitude: raw.trim_start_matches('-').parse().ok()?,
+    });
+    serde_json::Value: |raw: String| raw.parse().ok();
+    prism_domain::Delivery: |raw: String| Self::ALL.iter().copied().find(|it| it.as_str() == raw);
     prism_domain::Bytes: |raw: Vec<u8>| Some(raw.into());
     prism_domain::Name: |raw: String| raw.parse().ok();
     prism_domain::ChainId: |raw: i64| u64::convert(raw).map(Self);

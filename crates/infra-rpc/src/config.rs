@@ -63,7 +63,7 @@ impl RpcConfig {
 #[non_exhaustive]
 pub enum RpcConfigError {
     /// The list is empty.
-    #[error("`rpc` lists no endpoint; give at least one URL")]
+    #[error("`rpc` is missing; give at least one URL")]
     NoEndpoint,
     /// A header can't be sent.
     #[error("the header `{0}` has a character that HTTP doesn't allow in its name or value")]

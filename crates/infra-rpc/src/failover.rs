@@ -15,6 +15,8 @@ use crate::{endpoint::Endpoint, lock};
 
 const FIRST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(30);
+/// A look at a resting endpoint is cut short, so that it doesn't stretch the endpoint's deadlines.
+const PROBE: Duration = Duration::from_secs(2);
 /// After this long without a fault, an endpoint's past is forgotten.
 const CLEAN_SLATE: Duration = Duration::from_secs(120);
 
@@ -32,6 +34,9 @@ struct Standing {
     verified: bool,
     /// While it is set aside: when to look whether it has recovered.
     resting_until: Option<Instant>,
+    /// Whether it gave no answer when it was last asked.
+    silent: bool,
+    last_answer: Option<Instant>,
     faults: u32,
     last_fault: Option<Instant>,
 }
@@ -72,7 +77,9 @@ impl Member {
     }
 
     fn resume(&self) -> bool {
-        lock(&self.standing).resting_until.take().is_some()
+        let mut standing = lock(&self.standing);
+        (standing.silent, standing.last_answer) = (false, Some(Instant::now()));
+        standing.resting_until.take().is_some()
     }
 }
 
@@ -87,10 +94,14 @@ impl Standing {
 pub(crate) struct Failover(pub Vec<Arc<Member>>);
 
 impl Failover {
-    /// The members in use or, if none is, all of them.
+    /// The members in use, then those that rest, the last to have answered first. Silent ones
+    /// would only cost time, and are left out while any member is in use.
     pub(crate) fn candidates(&self) -> Vec<&Arc<Member>> {
-        let in_use: Vec<_> = self.0.iter().filter(|member| !member.is_resting()).collect();
-        if in_use.is_empty() { self.0.iter().collect() } else { in_use }
+        let (mut resting, in_use): (Vec<_>, Vec<_>) =
+            self.0.iter().partition(|member| member.is_resting());
+        resting.retain(|member| in_use.is_empty() || !lock(&member.standing).silent);
+        resting.sort_by_cached_key(|member| std::cmp::Reverse(lock(&member.standing).last_answer));
+        [in_use, resting].concat()
     }
 
     /// Asks each candidate in turn, until one answers.
@@ -134,7 +145,8 @@ impl Failover {
         }
         if matches!(fault, SourceFault::Unavailable(_)) {
             // Whatever answers at this address after an outage may be another node.
-            lock(&member.standing).verified = false;
+            let mut standing = lock(&member.standing);
+            (standing.verified, standing.silent) = (false, true);
         }
         if member.rest() && self.0.len() > 1 {
             tracing::warn!(endpoint = %member.endpoint.label, "leaving this endpoint for now: {fault}");
@@ -151,11 +163,12 @@ impl Failover {
             standing.extend_rest();
             let member = member.clone();
             tokio::spawn(async move {
-                let Ok(endpoint) = member.verified().await else { return };
-                if endpoint.head().await.is_ok_and(|theirs| theirs.number >= head)
-                    && member.resume()
-                {
-                    tracing::info!(endpoint = %endpoint.label, "this endpoint is back");
+                let probe =
+                    tokio::time::timeout(PROBE, async { member.verified().await?.head().await });
+                let theirs = probe.await.ok().and_then(Result::ok);
+                lock(&member.standing).silent = theirs.is_none();
+                if theirs.is_some_and(|theirs| theirs.number >= head) && member.resume() {
+                    tracing::info!(endpoint = %member.endpoint.label, "this endpoint is back");
                 }
             });
         }

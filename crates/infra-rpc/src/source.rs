@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 use prism_domain::{
     Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header,
-    ports::{ChainHeaders, ChainSource, SourceError, SourceFault},
+    ports::{ChainHeaders, ChainSource, LogPage, LogQuery, SourceError, SourceFault},
 };
 use tokio::time::{Instant, timeout};
 
@@ -22,6 +22,9 @@ use crate::{
 
 /// How long a head may stand still before the other endpoints are asked for theirs.
 const STALL: Duration = Duration::from_secs(2);
+/// While it moves they are asked this often, and must be this far ahead: the node may be syncing.
+const COMPARISON: Duration = Duration::from_secs(5);
+const CLEAR_LEAD: u64 = 16;
 /// How long an endpoint that isn't the one in use may hold up a question put to all.
 const SECOND_OPINION: Duration = Duration::from_secs(2);
 
@@ -30,8 +33,15 @@ pub struct RpcSource {
     members: Failover,
     chain_id: Arc<OnceLock<ChainId>>,
     integrity: Option<Integrity>,
-    /// The head returned last, and since when no higher one has been looked for.
-    last_head: Mutex<(BlockNumber, Instant)>,
+    heads: Mutex<Heads>,
+}
+
+struct Heads {
+    /// The head returned last, and when it last rose.
+    last: BlockNumber,
+    risen_at: Instant,
+    /// When the other endpoints were last asked for theirs.
+    compared_at: Option<Instant>,
 }
 
 impl RpcSource {
@@ -53,8 +63,8 @@ impl RpcSource {
         if members.is_empty() {
             return Err(RpcConfigError::NoEndpoint);
         }
-        let last_head = Mutex::new((0, Instant::now()));
-        Ok(Self { members: Failover(members), chain_id, integrity: config.integrity, last_head })
+        let heads = Mutex::new(Heads { last: 0, risen_at: Instant::now(), compared_at: None });
+        Ok(Self { members: Failover(members), chain_id, integrity: config.integrity, heads })
     }
 
     fn rules(&self) -> Rules {
@@ -63,20 +73,53 @@ impl RpcSource {
         Rules { integrity: self.integrity.unwrap_or(quirks.integrity), quirks }
     }
 
-    /// Whether the head has fallen or stood still, as it does on a frozen node.
-    fn is_suspect(&self, head: BlockNumber) -> bool {
-        let mut last = lock(&self.last_head);
-        let suspect = head < last.0 || (head == last.0 && last.1.elapsed() > STALL);
-        if suspect || head > last.0 {
-            *last = (head, Instant::now());
+    /// If it is time to compare `head` with the other endpoints': by how much one has to lead.
+    fn lead_to_beat(&self, head: BlockNumber) -> Option<u64> {
+        let mut heads = lock(&self.heads);
+        let before = std::mem::replace(&mut heads.last, head);
+        if head > before {
+            heads.risen_at = Instant::now();
         }
-        suspect
+        let stalled = heads.risen_at.elapsed() > STALL;
+        let pause = if stalled { STALL } else { COMPARISON };
+        (head < before || heads.compared_at.is_none_or(|at| at.elapsed() > pause)).then(|| {
+            heads.compared_at = Some(Instant::now());
+            if stalled || head < before { 1 } else { CLEAR_LEAD }
+        })
+    }
+
+    /// `None` if no endpoint has `block`; else the one in use, unless it has the block itself.
+    async fn dissenter(&self, block: BlockRef) -> Result<Option<Option<&Member>>, SourceError> {
+        let in_use = self.members.ask(|endpoint| async move {
+            match endpoint.header(block.number).await {
+                Err(SourceFault::Missing(_)) => Ok(false),
+                header => Ok(header?.hash == block.hash),
+            }
+        });
+        let (served, asked) = in_use.await?;
+        if served {
+            return Ok(Some(None));
+        }
+        let others = self.members.0.iter().filter(|other| !std::ptr::eq(&***other, asked));
+        let answers = others.map(|other| {
+            timeout(SECOND_OPINION, async { other.verified().await?.header(block.number).await })
+        });
+        Ok(join_all(answers)
+            .await
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|header| header.hash == block.hash)
+            .then_some(Some(asked)))
     }
 
     /// The highest head of the other endpoints, if `member` is still below it when asked again.
-    async fn overtake(&self, member: &Member, head: BlockNumber) -> Option<Header> {
-        let others =
-            self.members.candidates().into_iter().filter(|other| !std::ptr::eq(&***other, member));
+    async fn overtake(&self, member: &Member, head: BlockNumber, lead: u64) -> Option<Header> {
+        let others = self
+            .members
+            .0
+            .iter()
+            .filter(|other| !other.is_resting() && !std::ptr::eq(&***other, member));
         let heads = join_all(others.map(|other| async move {
             let asked =
                 timeout(SECOND_OPINION, async { other.verified().await?.head().await }).await;
@@ -88,14 +131,14 @@ impl RpcSource {
             .await
             .into_iter()
             .flatten()
-            .filter(|other| other.number > head)
+            .filter(|other| other.number >= head + lead)
             .max_by_key(|other| other.number)?;
         if member.endpoint.head().await.is_ok_and(|again| again.number >= best.number) {
             return None;
         }
-        let behind = format!("its head stays at {head} while another endpoint has {}", best.number);
+        let behind = format!("its head is {head} while another endpoint has {}", best.number);
         self.members.blame(member, &SourceFault::Unavailable(behind));
-        lock(&self.last_head).0 = best.number;
+        lock(&self.heads).last = best.number;
         Some(best)
     }
 }
@@ -110,26 +153,18 @@ impl ChainHeaders for RpcSource {
     }
 
     async fn serves(&self, block: BlockRef) -> Result<bool, SourceError> {
-        let in_use = self.members.ask(|endpoint| async move {
-            match endpoint.header(block.number).await {
-                Err(SourceFault::Missing(_)) => Ok(false),
-                header => Ok(header?.hash == block.hash),
-            }
-        });
-        let (served, asked) = in_use.await?;
-        if served {
-            return Ok(true);
+        Ok(self.dissenter(block).await?.is_some())
+    }
+
+    async fn insist_on(&self, block: BlockRef) -> Result<bool, SourceError> {
+        let served = self.dissenter(block).await?;
+        if let Some(Some(dissenter)) = served {
+            let why = format!(
+                "it lacks block {block}, which can't be rolled back and which another endpoint has"
+            );
+            self.members.blame(dissenter, &SourceFault::Inconsistent(why));
         }
-        let others = self.members.0.iter().filter(|other| !std::ptr::eq(&***other, asked));
-        let answers = others.map(|other| {
-            timeout(SECOND_OPINION, async { other.verified().await?.header(block.number).await })
-        });
-        Ok(join_all(answers)
-            .await
-            .into_iter()
-            .flatten()
-            .flatten()
-            .any(|header| header.hash == block.hash))
+        Ok(served.is_some())
     }
 }
 
@@ -156,8 +191,8 @@ impl ChainSource for RpcSource {
 
     async fn head(&self) -> Result<Header, SourceError> {
         let (mut head, member) = self.members.ask(Endpoint::head).await?;
-        if self.is_suspect(head.number)
-            && let Some(higher) = self.overtake(member, head.number).await
+        if let Some(lead) = self.lead_to_beat(head.number)
+            && let Some(higher) = self.overtake(member, head.number, lead).await
         {
             head = higher;
         }
@@ -166,11 +201,23 @@ impl ChainSource for RpcSource {
     }
 
     async fn tagged(&self, tag: FinalityTag) -> Result<Option<BlockRef>, SourceError> {
-        Ok(self.members.ask(|endpoint| endpoint.tagged(tag)).await?.0)
+        let (tagged, asked) = self.members.ask(|endpoint| endpoint.tagged(tag)).await?;
+        // A chain has the tag if any of its endpoints does.
+        let others = self.members.0.iter().filter(|other| {
+            tagged.is_none() && !other.is_resting() && !std::ptr::eq(&***other, asked)
+        });
+        let answers = others.map(|other| {
+            timeout(SECOND_OPINION, async { other.verified().await?.tagged(tag).await })
+        });
+        Ok(join_all(answers).await.into_iter().flatten().flatten().flatten().next().or(tagged))
     }
 
     async fn block(&self, number: BlockNumber) -> Result<Block, SourceError> {
         Ok(self.members.ask(|endpoint| endpoint.block(number, self.rules())).await?.0)
+    }
+
+    async fn logs(&self, query: &LogQuery) -> Result<LogPage, SourceError> {
+        Ok(self.members.ask(|endpoint| endpoint.logs(query, self.rules())).await?.0)
     }
 
     fn endpoint(&self) -> String {

@@ -143,7 +143,7 @@ impl Tables {
                 to,
                 items.iter().map(|(id, amount)| (Some(*id), *amount)).collect(),
             ),
-            SimEvent::Other { .. } => return,
+            SimEvent::Created { .. } | SimEvent::Other { .. } => return,
         };
         for (position, (id, amount)) in moves.into_iter().enumerate() {
             self.insert("token_transfers", row!(in_log;

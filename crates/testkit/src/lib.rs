@@ -10,9 +10,13 @@
 //! ```
 
 mod chain;
+mod consumer;
 mod expected;
 mod node;
+mod sink_contract;
 
 pub use chain::{Branch, SimBlock, SimChain, SimEvent, SimTx, Traffic};
+pub use consumer::{Consumer, SimSink};
 pub use expected::{Row, Tables};
 pub use node::{BatchRefusal, Effect, Fault, SimNode};
+pub use sink_contract::{Destination, check_sink};

@@ -11,15 +11,10 @@ use prism_testkit::{SimChain, SimNode};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::{stored_network, verify};
+use super::stored_network;
 use crate::{
-    cli::DemoArgs,
-    config::Config,
-    error::Error,
-    follow::Progress,
-    service::{Service, chain_source},
-    storage::Storage,
-    terminal::Terminal,
+    Prism, audit::Audit, cli::DemoArgs, config::Config, error::Error, follow::Progress,
+    service::Service, storage::Storage, terminal::Terminal,
 };
 
 const BLOCK_TIME: Duration = Duration::from_millis(700);
@@ -30,6 +25,7 @@ const FINALITY_LAG: u64 = 12;
 
 pub(super) async fn run(
     args: DemoArgs,
+    prism: &Prism,
     terminal: &Terminal,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
@@ -45,7 +41,7 @@ pub(super) async fn run(
         node.url(),
         node.ws_url()
     );
-    let mut config = Config::parse(&yaml, folder.path(), &Default::default())
+    let mut config = Config::parse(&yaml, folder.path(), &Default::default(), &prism.sink_types)
         .map_err(|mistake| Error::Failed(mistake.message))?;
     if args.database_url.is_some() {
         config.database_url = Config::without_file(args.database_url.as_deref())?.database_url;
@@ -55,7 +51,7 @@ pub(super) async fn run(
     }
 
     let storage = Storage::prepare(&config).await?;
-    let outcome = show(&config, &storage, &node, args.blocks, terminal, stop).await;
+    let outcome = show(prism, &config, &storage, &node, terminal, stop).await;
     if let Some(server) = storage.private {
         server.destroy();
     }
@@ -63,14 +59,14 @@ pub(super) async fn run(
 }
 
 async fn show(
+    prism: &Prism,
     config: &Config,
     storage: &Storage,
     node: &SimNode,
-    end: Option<BlockNumber>,
     terminal: &Terminal,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
-    let service = Service::new(config, &storage.database)?;
+    let (service, end) = (Service::new(prism, config, storage)?, config.networks[0].end_block);
     let progress = service.progress().swap_remove(0);
     let mining = async {
         mine(node, progress, end).await;
@@ -85,7 +81,11 @@ async fn show(
     let network = &config.networks[0];
     let stored = stored_network(&storage.database, &network.name).await?;
     let store = storage.database.chain(stored.spec.chain_id);
-    match verify::audit(&stored, chain_source(network)?, &*store, 1..=end, terminal).await?.len() {
+    match Audit::new(&stored, prism.source_for(network)?, &*store, terminal)
+        .run(1..=end, &[])
+        .await?
+        .len()
+    {
         0 => terminal.say(format_args!(
             "blocks stored: {end}; reorgs repaired: {}; the tables equal the chain",
             stored.position.epoch

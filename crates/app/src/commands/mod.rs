@@ -1,12 +1,19 @@
 //! What each command does.
 
 mod demo;
+mod reindex;
+mod replay;
 mod rollback;
 mod run;
 mod status;
 mod verify;
 
-use std::path::Path;
+use std::{
+    io::{self, IsTerminal},
+    path::Path,
+};
+
+use futures_util::FutureExt;
 
 use prism_domain::{Name, StoredNetwork, ports::NetworkRegistry};
 use prism_infra_rpc::RpcConfig;
@@ -14,6 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    Prism,
     cli::{Cli, Command, Project},
     config::{Config, HttpUrl, suggest},
     error::Error,
@@ -23,33 +31,46 @@ use crate::{
 
 const DEFAULT_CONFIG: &str = "prism.yaml";
 
-pub(crate) async fn dispatch(cli: Cli, terminal: &Terminal) -> Result<(), Error> {
+pub(crate) async fn dispatch(cli: Cli, prism: &Prism, terminal: &Terminal) -> Result<(), Error> {
     let stop = stop_on_signal()?;
-    let unfinished = || Err(Error::Failed("interrupted before it was done".into()));
-    let brief = async |command: futures_util::future::LocalBoxFuture<'_, Result<(), Error>>| {
-        stop.run_until_cancelled(command).await.unwrap_or_else(unfinished)
+    let open = async |project: &Project| Storage::existing(&project.config_if_any(prism)?).await;
+    let brief = match cli.command {
+        Command::Run(args) => return run::run(args, prism, terminal, &stop).await,
+        Command::Demo(args) => return demo::run(args, prism, terminal, &stop).await,
+        Command::Status(args) => {
+            async move { status::run(args.json, &open(&args.project).await?, terminal).await }
+                .boxed_local()
+        }
+        Command::Verify(args) => verify::run(args, prism, terminal).boxed_local(),
+        Command::Rollback(args) => {
+            async move { rollback::run(&open(&args.project).await?, args, terminal).await }
+                .boxed_local()
+        }
+        Command::Replay(args) => {
+            async move { replay::run(&open(&args.project).await?, args, terminal).await }
+                .boxed_local()
+        }
+        Command::Reindex(args) => reindex::run(args, prism, terminal).boxed_local(),
+        Command::Migrate(project) => migrate(project, prism, terminal).boxed_local(),
     };
-    match cli.command {
-        Command::Run(args) => run::run(args, terminal, &stop).await,
-        Command::Demo(args) => demo::run(args, terminal, &stop).await,
-        Command::Status(args) => brief(Box::pin(status::run(args, terminal))).await,
-        Command::Verify(args) => brief(Box::pin(verify::run(args, terminal))).await,
-        Command::Rollback(args) => brief(Box::pin(rollback::run(args, terminal))).await,
-        Command::Migrate(project) => brief(Box::pin(migrate(project, terminal))).await,
-    }
+    stop.run_until_cancelled(brief)
+        .await
+        .unwrap_or_else(|| Err(Error::Failed("interrupted before it was done".into())))
 }
 
-async fn migrate(project: Project, terminal: &Terminal) -> Result<(), Error> {
-    let config = project.config_if_any()?;
+async fn migrate(project: Project, prism: &Prism, terminal: &Terminal) -> Result<(), Error> {
+    let config = project.config_if_any(prism)?;
     let _storage = Storage::prepare(&config).await?;
     terminal.say(format_args!("schema `{}` is up to date", config.schema));
     Ok(())
 }
 
-/// Cancelled by SIGTERM or Ctrl-C.
+/// Cancelled by SIGTERM, by Ctrl-C, or by the terminal closing.
 fn stop_on_signal() -> Result<CancellationToken, Error> {
     let stop = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+    // `nohup` takes standard error off the terminal, and then a hang-up stays ignored.
+    let hangup = io::stderr().is_terminal().then(SignalKind::hangup);
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()].into_iter().chain(hangup) {
         let (mut signals, stop) = (signal(kind)?, stop.clone());
         tokio::spawn(async move {
             signals.recv().await;
@@ -62,19 +83,22 @@ fn stop_on_signal() -> Result<CancellationToken, Error> {
 
 impl Project {
     /// The config file, which has to exist.
-    fn config(&self) -> Result<Config, Error> {
+    fn config(&self, prism: &Prism) -> Result<Config, Error> {
         if !self.has_config() {
             return Err(Error::Usage(format!(
                 "there is no {DEFAULT_CONFIG} here; write one with `prism init`, or give --config FILE or --rpc URL"
             )));
         }
         let file = self.config.as_deref().unwrap_or(Path::new(DEFAULT_CONFIG));
-        Ok(Config::load(file, self.database_url.as_deref())?)
+        if file.to_string_lossy().contains("://") {
+            return Err(Error::Usage("--config takes a file; for an endpoint, use --rpc".into()));
+        }
+        Ok(Config::load(file, self.database_url.as_deref(), &prism.sink_types)?)
     }
 
     /// For a command that needs only the database.
-    fn config_if_any(&self) -> Result<Config, Error> {
-        if self.has_config() { self.config() } else { self.database_only() }
+    fn config_if_any(&self, prism: &Prism) -> Result<Config, Error> {
+        if self.has_config() { self.config(prism) } else { self.database_only() }
     }
 
     fn database_only(&self) -> Result<Config, Error> {
@@ -102,4 +126,18 @@ async fn stored_network(
         Error::Usage(format!("no network `{name}` is stored; {}", suggest(name.as_str(), &names)))
     };
     networks.iter().find(|network| network.spec.name == *name).cloned().ok_or_else(unknown)
+}
+
+async fn confirm(terminal: &Terminal, plan: String) -> Result<(), Error> {
+    if !io::stdin().is_terminal() {
+        return Err(Error::Usage(format!("{plan} Add --yes to go ahead")));
+    }
+    terminal.say(format_args!("{plan} Go ahead? [y/N]"));
+    // A thread that nobody joins, so that Ctrl-C needn't wait for a line.
+    let (sender, answer) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || sender.send(io::stdin().lines().next()));
+    match answer.await {
+        Ok(Some(Ok(line))) if matches!(line.trim().to_lowercase().as_str(), "y" | "yes") => Ok(()),
+        _ => Err(Error::Failed("nothing was deleted".into())),
+    }
 }

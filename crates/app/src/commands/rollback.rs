@@ -1,20 +1,20 @@
-use std::{
-    io::{self, IsTerminal},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use prism_domain::{
     BatchLimits, BatchService, ReorgHandler, RollbackCause,
     ports::{NetworkRegistry, StoreError},
 };
 
-use super::stored_network;
+use super::{confirm, stored_network};
 use crate::{cli::RollbackArgs, error::Error, storage::Storage, terminal::Terminal};
 
 /// A running instance sees the new epoch at its next poll, and carries on from the fork.
-pub(super) async fn run(args: RollbackArgs, terminal: &Terminal) -> Result<(), Error> {
+pub(super) async fn run(
+    storage: &Storage,
+    args: RollbackArgs,
+    terminal: &Terminal,
+) -> Result<(), Error> {
     let (name, fork_block) = (&args.network, args.to.0);
-    let storage = Storage::existing(&args.project.config_if_any()?).await?;
     let network = stored_network(&storage.database, name).await?;
     let nothing_to_do = || {
         terminal.say(format_args!("`{name}` has no block above {fork_block}; nothing was deleted"))
@@ -58,18 +58,4 @@ pub(super) async fn run(args: RollbackArgs, terminal: &Terminal) -> Result<(), E
         }
     }
     Ok(())
-}
-
-async fn confirm(terminal: &Terminal, plan: String) -> Result<(), Error> {
-    if !io::stdin().is_terminal() {
-        return Err(Error::Usage(format!("{plan} Add --yes to go ahead")));
-    }
-    terminal.say(format_args!("{plan} Go ahead? [y/N]"));
-    // A thread that nobody joins, so that Ctrl-C needn't wait for a line.
-    let (sender, answer) = tokio::sync::oneshot::channel();
-    std::thread::spawn(move || sender.send(io::stdin().lines().next()));
-    match answer.await {
-        Ok(Some(Ok(line))) if matches!(line.trim().to_lowercase().as_str(), "y" | "yes") => Ok(()),
-        _ => Err(Error::Failed("nothing was deleted".into())),
-    }
 }

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::rpc_flag;
 use crate::{
+    Prism,
     cli::RunArgs,
     config::{Config, Network},
     error::Error,
@@ -18,21 +19,20 @@ use crate::{
 
 pub(super) async fn run(
     args: RunArgs,
+    prism: &Prism,
     terminal: &Terminal,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
-    let Some(prepared) = stop.run_until_cancelled(prepare(args)).await else { return Ok(()) };
+    let Some(prepared) = stop.run_until_cancelled(prepare(args, prism)).await else {
+        return Ok(());
+    };
     let (config, storage) = prepared?;
-    let service = Service::new(&config, &storage.database)?;
-    tokio::select! {
-        outcome = service.run(terminal, stop.cancelled()) => outcome,
-        never = storage.keep_alive() => match never {},
-    }
+    Service::new(prism, &config, &storage)?.run(terminal, stop.cancelled()).await
 }
 
-async fn prepare(args: RunArgs) -> Result<(Config, Storage), Error> {
+async fn prepare(args: RunArgs, prism: &Prism) -> Result<(Config, Storage), Error> {
     if args.rpc.is_empty() {
-        let config = args.project.config()?;
+        let config = args.project.config(prism)?;
         return Storage::prepare(&config).await.map(|storage| (config, storage));
     }
     let mut config = args.project.database_only()?;

@@ -1,9 +1,12 @@
 use std::time::{Duration, SystemTime};
 
-use prism_domain::{Activity, NetworkStatus, ports::NetworkRegistry};
+use prism_domain::{
+    Activity, Checkpoint, NetworkStatus, StreamStatus,
+    ports::{NetworkRegistry, StreamRegistry},
+};
 use serde::Serialize;
 
-use crate::{cli::StatusArgs, error::Error, storage::Storage, terminal::Terminal};
+use crate::{error::Error, storage::Storage, terminal::Terminal};
 
 /// A follower that has not reported for this long is gone.
 const SILENT_FOR: Duration = Duration::from_secs(10);
@@ -11,6 +14,29 @@ const SILENT_FOR: Duration = Duration::from_secs(10);
 #[derive(Serialize)]
 struct Report {
     networks: Vec<NetworkReport>,
+    streams: Vec<StreamReport>,
+}
+
+#[derive(Serialize)]
+struct StreamReport {
+    name: String,
+    network: String,
+    delivery: &'static str,
+    /// The last block that it has sent.
+    block: Option<u64>,
+    epoch: u64,
+    lag: u64,
+    failures: u64,
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct ContractReport {
+    name: String,
+    start_block: u64,
+    /// The last block that its tables cover.
+    block: Option<u64>,
+    undecoded_logs: u64,
 }
 
 #[derive(Serialize)]
@@ -29,6 +55,7 @@ struct NetworkReport {
     endpoint: Option<String>,
     reason: Option<String>,
     last_reorg: Option<ReorgReport>,
+    contracts: Vec<ContractReport>,
 }
 
 #[derive(Serialize)]
@@ -40,12 +67,23 @@ struct ReorgReport {
     detected_at: String,
 }
 
-pub(super) async fn run(args: StatusArgs, terminal: &Terminal) -> Result<(), Error> {
-    let storage = Storage::existing(&args.project.config_if_any()?).await?;
-    let report = Report {
-        networks: storage.database.statuses().await?.into_iter().map(NetworkReport::from).collect(),
+pub(super) async fn run(json: bool, storage: &Storage, terminal: &Terminal) -> Result<(), Error> {
+    let database = &storage.database;
+    let mut report = Report {
+        networks: Vec::new(),
+        streams: database.stream_statuses().await?.into_iter().map(StreamReport::from).collect(),
     };
-    if args.json {
+    for status in database.statuses().await? {
+        let checkpoints = match &status.stored {
+            Some(stored) => database.chain(stored.spec.chain_id).checkpoints().await?.1,
+            None => Vec::new(),
+        };
+        report.networks.push(NetworkReport {
+            contracts: checkpoints.into_iter().map(ContractReport::from).collect(),
+            ..status.into()
+        });
+    }
+    if json {
         terminal.say(serde_json::to_string_pretty(&report).map_err(std::io::Error::from)?);
         return Ok(());
     }
@@ -54,6 +92,16 @@ pub(super) async fn run(args: StatusArgs, terminal: &Terminal) -> Result<(), Err
     }
     for network in &report.networks {
         network.print(terminal);
+    }
+    for StreamReport { name, network, delivery, block, lag, failures, error, .. } in &report.streams
+    {
+        terminal.say(format_args!(
+            "stream {name} on {network} ({delivery}): sent up to {}, lag {lag}",
+            or_none(*block)
+        ));
+        if let Some(error) = error {
+            terminal.say(format_args!("  failed {failures} times in a row: {error}"));
+        }
     }
     Ok(())
 }
@@ -81,6 +129,7 @@ impl From<NetworkStatus> for NetworkReport {
             }),
             finalized_block: position.and_then(|position| position.finalized),
             epoch: position.map_or(0, |position| position.epoch.0),
+            contracts: Vec::new(),
             waiting_for_block: condition.block,
             endpoint: condition.endpoint,
             reason: condition.reason,
@@ -91,6 +140,38 @@ impl From<NetworkStatus> for NetworkReport {
                 source: reorg.source.as_str(),
                 detected_at: humantime::format_rfc3339_seconds(reorg.detected_at).to_string(),
             }),
+        }
+    }
+}
+
+impl From<StreamStatus> for StreamReport {
+    fn from(
+        StreamStatus { stream, network, delivery, cursor, lag, failures, error }: StreamStatus,
+    ) -> Self {
+        let (name, network, delivery) =
+            (stream.to_string(), network.to_string(), delivery.as_str());
+        Self {
+            name,
+            network,
+            delivery,
+            block: cursor.next_block.checked_sub(1),
+            epoch: cursor.epoch.0,
+            lag,
+            failures,
+            error,
+        }
+    }
+}
+
+impl From<Checkpoint> for ContractReport {
+    fn from(
+        Checkpoint { contract, start_block, next_block, undecoded_logs, .. }: Checkpoint,
+    ) -> Self {
+        Self {
+            name: contract.to_string(),
+            start_block,
+            block: (next_block > start_block).then(|| next_block - 1),
+            undecoded_logs,
         }
     }
 }
@@ -122,6 +203,12 @@ impl NetworkReport {
                 format!(
                     "depth {depth} after block {fork_block}, at {detected_at} ({source}, epoch {epoch})"
                 ),
+            );
+        }
+        for ContractReport { name, block, undecoded_logs, .. } in &self.contracts {
+            line(
+                "contract",
+                format!("{name} up to {}, {undecoded_logs} logs undecoded", or_none(*block)),
             );
         }
         if let Some(reason) = &self.reason {

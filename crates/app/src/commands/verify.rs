@@ -1,78 +1,40 @@
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ops::RangeInclusive,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
 
 use prism_domain::{
-    BlockNumber, BlockRows, StoredNetwork, Table,
-    ports::{ChainSource, ChainStore, NetworkRegistry, SourceError},
+    StoredNetwork,
+    ports::{ChainSource, NetworkRegistry},
 };
 use prism_infra_rpc::RpcSource;
 
 use super::{rpc_flag, stored_network};
 use crate::{
+    Prism,
+    audit::{Audit, Findings},
     cli::VerifyArgs,
-    config::suggest,
+    config::{Config, suggest},
+    contracts::Tracked,
     error::Error,
-    follow::{Backoff, Feed, Meter},
-    service::chain_source,
     storage::Storage,
-    terminal::{PROGRESS, Terminal},
+    terminal::Terminal,
 };
 
-/// How many blocks' rows are held at once.
-const CHUNK: u64 = 64;
-/// How long one block is asked for before the audit gives up.
-const PATIENCE: Duration = Duration::from_secs(20);
+type Subject = (StoredNetwork, Arc<dyn ChainSource>, Vec<Tracked>);
 
-/// The tables that differ from the chain, by block.
-pub(super) type Findings = BTreeMap<BlockNumber, BTreeSet<&'static str>>;
-
-pub(super) async fn run(args: VerifyArgs, terminal: &Terminal) -> Result<(), Error> {
-    let config =
-        if args.rpc.is_empty() { args.project.config()? } else { args.project.database_only()? };
-    let names: Vec<_> = config.networks.iter().map(|network| network.name.as_str()).collect();
-    if let Some(name) = args.network.as_ref().filter(|name| !names.contains(&name.as_str())) {
-        return Err(Error::Usage(format!(
-            "the config has no network `{name}`; {}",
-            suggest(name.as_str(), &names)
-        )));
-    }
+pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) -> Result<(), Error> {
+    let config = if args.rpc.is_empty() {
+        args.project.config(prism)?
+    } else {
+        args.project.database_only()?
+    };
     let storage = Storage::existing(&config).await?;
-    let mut subjects: Vec<(StoredNetwork, Arc<dyn ChainSource>)> = Vec::new();
-    for network in config
-        .networks
-        .iter()
-        .filter(|network| args.network.as_ref().is_none_or(|name| *name == network.name))
-    {
-        let (stored, source) =
-            (stored_network(&storage.database, &network.name).await?, chain_source(network)?);
-        source.identify(Some(stored.spec.chain_id)).await?;
-        subjects.push((stored, source));
-    }
-    if !args.rpc.is_empty() {
-        let source = RpcSource::new(&rpc_flag(&args.rpc)?)
-            .map_err(|error| Error::Usage(error.to_string()))?;
-        let chain_id = source.identify(None).await?;
-        let stored = storage
-            .database
-            .networks()
-            .await?
-            .into_iter()
-            .find(|stored| stored.spec.chain_id == chain_id);
-        subjects.push((
-            stored
-                .ok_or_else(|| Error::Usage(format!("chain {chain_id} is not in this database")))?,
-            Arc::new(source),
-        ));
-    }
-
     let mut differing = 0;
-    for (network, source) in subjects {
+    for (network, source, contracts) in subjects(&args, &config, prism, &storage.database).await? {
         let (name, position) = (&network.spec.name, network.position);
-        let first = args.from.map_or(0, |from| from.0).max(position.start_block);
+        let lowest = contracts
+            .iter()
+            .filter_map(|it| it.contract.start_block)
+            .fold(position.start_block, u64::min);
+        let first = args.from.map_or(0, |from| from.0).max(lowest);
         let last = position.tip.map(|tip| tip.number.min(args.to.map_or(u64::MAX, |to| to.0)));
         let Some(last) = last.filter(|last| *last >= first) else {
             return Err(Error::Usage(format!(
@@ -80,20 +42,15 @@ pub(super) async fn run(args: VerifyArgs, terminal: &Terminal) -> Result<(), Err
             )));
         };
         let store = storage.database.chain(network.spec.chain_id);
-        let findings = audit(&network, source, &*store, first..=last, terminal).await?;
-        for (block, tables) in &findings {
-            terminal.say(format_args!(
-                "{name}: block {block} differs in {}",
-                Vec::from_iter(tables.iter().copied()).join(", ")
-            ));
+        if args.recount_accounts {
+            store.recount_accounts().await?;
         }
-        match findings.first_key_value() {
-            None => terminal.say(format_args!("{name}: blocks {first} to {last} equal the chain")),
-            Some((block, _)) => terminal.say(format_args!(
-                "{name}: to index them again, run `prism rollback --network {name} --to {}`",
-                block.saturating_sub(1)
-            )),
+        let findings =
+            Audit::new(&network, source, &*store, terminal).run(first..=last, &contracts).await?;
+        if findings.is_empty() {
+            terminal.say(format_args!("{name}: blocks {first} to {last} equal the chain"));
         }
+        print(&network, &findings, terminal);
         differing += findings.len();
     }
     if differing == 0 {
@@ -103,62 +60,72 @@ pub(super) async fn run(args: VerifyArgs, terminal: &Terminal) -> Result<(), Err
     }
 }
 
-pub(super) async fn audit(
-    network: &StoredNetwork,
-    source: Arc<dyn ChainSource>,
-    store: &dyn ChainStore,
-    range: RangeInclusive<BlockNumber>,
-    terminal: &Terminal,
-) -> Result<Findings, Error> {
-    let (name, (first, last)) = (&network.spec.name, range.clone().into_inner());
-    let (bar, mut meter, mut line_at) = (terminal.bar(name), Meter::default(), Instant::now());
-    bar.set_length(last - first + 1);
-    tracing::info!(target: PROGRESS, network = %name, "verifying blocks {first} to {last}");
-    let (mut feed, mut findings) = (Feed::new(source, network.spec.index), Findings::new());
-    for start in range.clone().step_by(CHUNK as usize) {
-        let chunk = start..=last.min(start + CHUNK - 1);
-        let mut stored = store.rows(chunk.clone()).await?.into_iter().peekable();
-        for number in chunk.clone() {
-            let ours = stored.next_if(|rows| rows.header.number == number).unwrap_or_default();
-            for table in fetch(&mut feed, number, last).await?.differing_tables(&ours) {
-                findings.entry(number).or_default().insert(table.as_str());
-            }
-        }
-        for (number, table) in store.misdated_rows(chunk.clone()).await? {
-            // Against a wrong block, every row looks misdated.
-            let tables = findings.entry(number).or_default();
-            if !tables.contains(Table::Blocks.as_str()) {
-                tables.insert(table.as_str());
-            }
-        }
-        let pace = meter.describe(*chunk.end(), last);
-        if line_at.elapsed() > Duration::from_secs(5) {
-            line_at = Instant::now();
-            tracing::info!(target: PROGRESS, network = %name, "verifying: {pace}");
-        }
-        bar.set_position(chunk.end() - first + 1);
-        bar.set_message(pace);
+async fn subjects(
+    args: &VerifyArgs,
+    config: &Config,
+    prism: &Prism,
+    registry: &dyn NetworkRegistry,
+) -> Result<Vec<Subject>, Error> {
+    if !args.rpc.is_empty() {
+        let source = RpcSource::new(&rpc_flag(&args.rpc)?)
+            .map_err(|error| Error::Usage(error.to_string()))?;
+        let chain_id = source.identify(None).await?;
+        let stored =
+            registry.networks().await?.into_iter().find(|stored| stored.spec.chain_id == chain_id);
+        let stored = stored
+            .ok_or_else(|| Error::Usage(format!("chain {chain_id} is not in this database")))?;
+        return Ok(vec![(stored, Arc::new(source), Vec::new())]);
     }
-    if network.spec.index.accounts {
-        bar.set_message("recounting accounts");
-        for number in store.miscounted_accounts(range).await? {
-            findings.entry(number).or_default().insert("accounts");
-        }
+    let names: Vec<_> = config.networks.iter().map(|network| network.name.as_str()).collect();
+    if let Some(name) = args.network.as_ref().filter(|name| !names.contains(&name.as_str())) {
+        return Err(Error::Usage(format!(
+            "the config has no network `{name}`; {}",
+            suggest(name.as_str(), &names)
+        )));
     }
-    bar.finish_and_clear();
-    Ok(findings)
+    let mut subjects = Vec::new();
+    for network in config
+        .networks
+        .iter()
+        .filter(|network| args.network.as_ref().is_none_or(|name| *name == network.name))
+    {
+        let (stored, source) =
+            (stored_network(registry, &network.name).await?, prism.source_for(network)?);
+        let chain_id = source.identify(Some(stored.spec.chain_id)).await?;
+        subjects.push((
+            stored,
+            source,
+            network.contracts.iter().map(|contract| Tracked::new(contract, chain_id)).collect(),
+        ));
+    }
+    Ok(subjects)
 }
 
-async fn fetch(
-    feed: &mut Feed,
-    number: BlockNumber,
-    last: BlockNumber,
-) -> Result<BlockRows, SourceError> {
-    let (started, mut backoff) = (Instant::now(), Backoff::default());
-    loop {
-        match feed.next(number, last).await {
-            Err(_) if started.elapsed() < PATIENCE => tokio::time::sleep(backoff.next()).await,
-            outcome => return outcome,
-        }
+fn print(network: &StoredNetwork, findings: &Findings, terminal: &Terminal) {
+    let name = &network.spec.name;
+    for (block, tables) in findings {
+        terminal.say(format_args!(
+            "{name}: block {block} differs in {}",
+            Vec::from_iter(tables.iter().cloned()).join(", ")
+        ));
+    }
+    let first_in = |wanted: fn(&String) -> bool| {
+        findings.iter().find(|(_, tables)| tables.iter().any(wanted)).map(|(block, _)| *block)
+    };
+    if let Some(block) = first_in(|table| table != "accounts" && !table.starts_with("events.")) {
+        terminal.say(format_args!(
+            "{name}: to index blocks again, run `prism rollback --network {name} --to {}`",
+            block.saturating_sub(1)
+        ));
+    }
+    if first_in(|table| table.starts_with("events.")).is_some() {
+        terminal.say(format_args!(
+            "{name}: to index a contract again, run `prism reindex --contract NAME`"
+        ));
+    }
+    if first_in(|table| table == "accounts").is_some() {
+        terminal.say(format_args!(
+            "{name}: once `transactions` is right, run `prism verify --recount-accounts`"
+        ));
     }
 }

@@ -1,7 +1,12 @@
 //! `prism.yaml`, read and checked.
 
+mod abi;
+mod contract;
 mod files;
+mod filter;
 mod network;
+mod sinks;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -10,12 +15,17 @@ mod yaml;
 use std::{
     fmt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
+use contract::ContractSection;
+pub(crate) use contract::IndexedContract;
 pub(crate) use network::Network;
 use network::NetworkSection;
 use prism_domain::SecretUrl;
 use serde::Deserialize;
+pub(crate) use sinks::SinkTypes;
+pub(crate) use stream::Stream;
 use values::Parsed;
 pub(crate) use values::{DatabaseUrl, HttpUrl, Number, StartBlock, suggest};
 use yaml::{Mistake, Node, Variables};
@@ -30,6 +40,8 @@ pub(crate) struct Config {
     pub database_url: Option<SecretUrl>,
     pub schema: String,
     pub networks: Vec<Network>,
+    pub streams: Vec<Stream>,
+    pub on_reorg: OnReorg,
 }
 
 /// A file can't be used. The message gives its name and, where it can, the line and the key.
@@ -79,6 +91,31 @@ struct ConfigFile {
     database: DatabaseSection,
     /// The chains to follow.
     networks: Vec<NetworkSection>,
+    /// The contracts whose events get tables.
+    #[serde(default)]
+    contracts: Vec<ContractSection>,
+    /// Where messages go.
+    #[serde(default, rename = "streams")]
+    _streams: Vec<serde::de::IgnoredAny>,
+    #[serde(default)]
+    on_reorg: OnReorg,
+}
+
+/// What to run after a rollback, before indexing resumes.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct OnReorg {
+    /// A program and its arguments. It gets the reorg message on standard input.
+    #[serde(default)]
+    pub command: Vec<String>,
+    /// How long each callback may take.
+    timeout_ms: Option<std::num::NonZeroU32>,
+}
+
+impl OnReorg {
+    pub(crate) fn timeout(&self) -> Duration {
+        Duration::from_millis(self.timeout_ms.map_or(30_000, |ms| ms.get().into()))
+    }
 }
 
 /// Where the data is kept.
@@ -93,11 +130,15 @@ struct DatabaseSection {
 
 impl Config {
     /// Reads `file`. A `database_url` from the command line overrides any other.
-    pub(crate) fn load(file: &Path, database_url: Option<&str>) -> Result<Self, ConfigError> {
+    pub(crate) fn load(
+        file: &Path,
+        database_url: Option<&str>,
+        sinks: &SinkTypes,
+    ) -> Result<Self, ConfigError> {
         let folder = file.parent().unwrap_or(Path::new(""));
         let mut variables = files::variables(folder)?;
         variables.extend(database_url.map(|url| (DATABASE_URL.to_owned(), url.to_owned())));
-        let mut config = Self::parse(&files::read_text(file)?, folder, &variables)
+        let mut config = Self::parse(&files::read_text(file)?, folder, &variables, sinks)
             .map_err(|mistake| ConfigError { origin: file.display().to_string(), mistake })?;
         if database_url.is_some() || config.database_url.is_none() {
             config.database_url = ambient_url(&variables, database_url)?;
@@ -117,13 +158,37 @@ impl Config {
             database_url: None,
             schema: "public".into(),
             networks: Vec::new(),
+            streams: Vec::new(),
+            on_reorg: OnReorg::default(),
         }
     }
 
-    pub(crate) fn parse(text: &str, folder: &Path, variables: &Variables) -> Result<Self, Mistake> {
+    pub(crate) fn parse(
+        text: &str,
+        folder: &Path,
+        variables: &Variables,
+        sinks: &SinkTypes,
+    ) -> Result<Self, Mistake> {
         let root = Node::parse(text, variables)?;
         let file = ConfigFile::deserialize(&root)?;
-        Self::resolve(file, folder).map_err(|invalid| root.mistake(&invalid.key, invalid.message))
+        let mut config = Self::resolve(file, folder)
+            .map_err(|invalid| root.mistake(&invalid.key, invalid.message))?;
+        for (index, node) in root.list("streams").iter().enumerate() {
+            let key = format!("streams[{index}]");
+            let stream = Stream::read(node, &config.networks, sinks, folder)
+                .map_err(|mistake| mistake.within(&key, node.line()))?;
+            if config.streams.iter().any(|other| other.name == stream.name) {
+                return Err(root.mistake(
+                    &key,
+                    format!(
+                        "another stream is called `{}`; give each a `name` of its own",
+                        stream.name
+                    ),
+                ));
+            }
+            config.streams.push(stream);
+        }
+        Ok(config)
     }
 
     fn resolve(file: ConfigFile, folder: &Path) -> Result<Self, Invalid> {
@@ -152,6 +217,12 @@ impl Config {
             }
             config.networks.push(network);
         }
+        for (index, section) in file.contracts.into_iter().enumerate() {
+            section
+                .resolve(&mut config.networks, folder)
+                .map_err(|invalid| invalid.within("contracts", index))?;
+        }
+        config.on_reorg = file.on_reorg;
         Ok(config)
     }
 }
@@ -168,4 +239,12 @@ fn ambient_url(
     Ok(url
         .map_err(|error| ConfigError::in_file(Path::new(origin), error.to_string()))?
         .map(|url| url.0))
+}
+
+fn find_network(networks: &[Network], name: &str) -> Result<usize, String> {
+    let names: Vec<_> = networks.iter().map(|network| network.name.as_str()).collect();
+    names
+        .iter()
+        .position(|known| *known == name)
+        .ok_or_else(|| format!("no network has this name; {}", suggest(name, &names)))
 }

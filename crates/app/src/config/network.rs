@@ -7,7 +7,7 @@ use prism_infra_rpc::{EndpointConfig, Integrity, RpcConfig};
 use serde::{Deserialize, Deserializer, de};
 
 use super::{
-    Invalid,
+    IndexedContract, Invalid,
     values::{FinalityRule, HttpUrl, Parsed, SocketUrl, StartBlock, Wei},
 };
 
@@ -28,6 +28,7 @@ pub(crate) struct Network {
     pub handles_reorgs: bool,
     pub window_size: u64,
     pub max_reorg_depth: Option<u64>,
+    pub contracts: Vec<IndexedContract>,
 }
 
 impl Network {
@@ -47,12 +48,19 @@ impl Network {
             handles_reorgs: true,
             window_size: 256,
             max_reorg_depth: None,
+            contracts: Vec::new(),
         }
     }
 
     /// How many blocks to stay behind the head.
     pub(crate) fn trail(&self, chain_id: ChainId) -> u64 {
-        if self.handles_reorgs { 0 } else { chain_id.usual_safe_distance() }
+        let largest = self
+            .contracts
+            .iter()
+            .map(|contract| contract.safe_distance.on(chain_id))
+            .max()
+            .filter(|distance| *distance > 0);
+        if self.handles_reorgs { 0 } else { largest.unwrap_or(chain_id.usual_safe_distance()) }
     }
 }
 
@@ -63,6 +71,7 @@ pub(super) struct NetworkSection {
     /// Its name in commands, routes and messages.
     name: Parsed<Name>,
     /// HTTP endpoints, in order of preference.
+    #[serde(default)]
     rpc: Vec<Endpoint>,
     /// Headers for every endpoint in `rpc`.
     #[serde(default)]
@@ -201,9 +210,6 @@ impl NetworkSection {
 
 impl Network {
     pub(crate) fn check(&self) -> Result<(), Invalid> {
-        if self.rpc.endpoints.is_empty() {
-            return Err(Invalid::new("rpc", "give at least one URL"));
-        }
         if self.index.accounts && !self.index.transactions {
             return Err(Invalid::new(
                 "index",

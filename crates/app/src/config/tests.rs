@@ -3,7 +3,7 @@ use super::*;
 fn parse(text: &str) -> Result<Config, String> {
     let variables = [("KEY", "s3cret: #x"), ("EMPTY", ""), ("HOST", "http://localhost:1")];
     let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-    Config::parse(text, Path::new(""), &variables)
+    Config::parse(text, Path::new(""), &variables, &crate::Prism::new().sink_types)
         .map_err(|mistake| ConfigError { origin: "prism.yaml".into(), mistake }.to_string())
 }
 
@@ -66,6 +66,7 @@ fn a_mistake_never_repeats_a_value() {
         "chain_id: ${KEY}",
         "integrity: s3cret",
         "headers: s3cret",
+        "headers: {Authorization:s3cret}",
         "wss://h/s3cret:",
     ] {
         let message = parse(&format!("networks:\n  - name: a\n    rpc: ${{HOST}}\n    {line}\n"))
@@ -84,4 +85,98 @@ fn nesting_and_aliases_are_bounded() {
     let level = |n: usize| format!("k{n}: &k{n} [{}]\n", vec![format!("*k{}", n - 1); 9].join(","));
     let bomb = format!("k0: &k0 x\n{}", (1..20).map(level).collect::<String>());
     assert!(parse(&bomb).unwrap_err().contains("aliases expand to more than"));
+}
+
+#[cfg(all(feature = "webhook", feature = "csv"))]
+#[test]
+fn mistakes_in_contracts_and_streams_are_named() {
+    const USDC: &str = "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48";
+    let ping = "contracts: { name: C, events: 'Ping(address who)' }\n";
+    for (sections, message) in [
+        (
+            format!(
+                "contracts: {{ name: C, address: {}, events: 'E()' }}",
+                USDC.replace("A0", "a0")
+            ),
+            "has a wrong checksum",
+        ),
+        (
+            "contracts: { name: C, address: , events: 'E()' }".into(),
+            "contracts[0].address: give at least one address",
+        ),
+        (
+            "contracts: { name: C, events: Transfer }".into(),
+            "contracts[0].events[0]: with no `abi`, write the event out",
+        ),
+        (
+            format!(
+                "contracts: {{ name: C, events: 'E()', factory: {{ address: {USDC}, event: 'N(address pool)', parameter: pol }} }}"
+            ),
+            "address parameters: pool",
+        ),
+        (
+            "streams: { type: webhok }".into(),
+            "streams[0].type: unknown type; did you mean `webhook`?",
+        ),
+        ("streams: { type: webhook }".into(), "streams[0]: `endpoint` is missing"),
+        (
+            "streams: { type: csv, path: a, delivry: instant }".into(),
+            "streams[0].delivry: unknown key; did you mean `delivery`?",
+        ),
+        (
+            "streams: [{ type: csv, path: a }, { type: csv, path: b }]".into(),
+            "streams[1]: another stream is called `csv`",
+        ),
+        (
+            "streams: { type: csv, path: a, include: logs }".into(),
+            "streams[0].include[0]: the stream's networks don't index this",
+        ),
+        (
+            format!("streams: {{ type: csv, path: a, filter: {{ token_address: {USDC} }} }}"),
+            "`large_transfers` is included and has no such field",
+        ),
+        (
+            format!(
+                "{ping}streams: {{ type: csv, path: a, include: C, filter: {{ args: {{ whom: {USDC} }} }} }}"
+            ),
+            "did you mean `who`?",
+        ),
+    ] {
+        let error =
+            parse(&format!("networks: {{ name: a, rpc: ${{HOST}} }}\n{sections}")).unwrap_err();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn a_missing_feature_is_named() {
+    let text = "networks: { name: a }\nstreams: { type: redis }";
+    let mistake =
+        Config::parse(text, Path::new(""), &Variables::new(), &SinkTypes::default()).unwrap_err();
+    assert!(mistake.message.contains("install it with `--features redis`"), "{mistake}");
+}
+
+#[test]
+fn an_abi_is_read_however_it_was_saved() {
+    let abi = r#"[{"type":"function","odd":1},{"type":"event","name":"Swap","inputs":[{"name":"to","type":"address","indexed":true},
+        {"name":"legs","type":"tuple[]","components":[{"name":"size","type":"int24"}]}]}]"#;
+    let utf16 = [0xfeff].into_iter().chain(abi.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    let folder = tempfile::tempdir().unwrap();
+    for bytes in [
+        abi.into(),
+        format!("\u{feff}{}\r\n", abi.replace('\n', "\r\n")).into_bytes(),
+        format!(r#"{{"abi":{abi},"bytecode":{{"object":"0x__$lib$__"}}}}"#).into_bytes(),
+        serde_json::json!({ "status": "1", "result": abi }).to_string().into_bytes(),
+        utf16,
+    ] {
+        std::fs::write(folder.path().join("abi.json"), bytes).unwrap();
+        let text = "networks: { name: a }\ncontracts: { name: Pool, abi: abi.json, events: Swap }";
+        let config =
+            Config::parse(text, folder.path(), &Variables::new(), &SinkTypes::default()).unwrap();
+        let event = &config.networks[0].contracts[0].definition.events[0];
+        assert_eq!(
+            (event.table(), event.signature()),
+            ("pool_swap", "event Swap(address indexed to, tuple(int24 size)[] legs)")
+        );
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, str::FromStr};
 
-use prism_domain::{BlockNumber, Finality, FinalityTag, SecretUrl, U256};
+use prism_domain::{Address, BlockNumber, Finality, FinalityTag, SecretUrl, U256};
 use serde::{Deserialize, Deserializer, de::Error};
 
 /// The text is not the kind of value that its key takes.
@@ -90,6 +90,35 @@ impl FromStr for Wei {
             |wei| Ok(Self(wei)),
         )
     }
+}
+
+/// An address. One in mixed case has to have the right checksum.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct CheckedAddress(pub Address);
+
+impl FromStr for CheckedAddress {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
+        let Ok(address) = digits.parse::<Address>() else {
+            return expected("an address: 0x and 40 hex digits");
+        };
+        let is_mixed = digits.contains(char::is_lowercase) && digits.contains(char::is_uppercase);
+        if is_mixed && address.to_checksum(None)[2..] != *digits {
+            return Err(BadValue(format!(
+                "0x{digits} has a wrong checksum; look for a typo, or write it in lower case"
+            )));
+        }
+        Ok(Self(address))
+    }
+}
+
+/// For a key whose absence means "any": leaving its value empty must not mean that too.
+pub(super) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(input).map(Some)
 }
 
 /// Where to begin.

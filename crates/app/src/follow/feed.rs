@@ -12,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// Enough to hide 50 ms of latency at several hundred blocks a second.
 const IN_FLIGHT: usize = 32;
+const HEADERS_AT_ONCE: u64 = 100;
 /// The weight of fetched blocks that may wait: enough for the next batch while one is written.
 const BUFFER_BYTES: usize = 24 << 20;
 /// A block that fails this often ends the run, and what was fetched beyond it is lost.
@@ -73,37 +74,59 @@ async fn fetch_range(
     deliveries: mpsc::UnboundedSender<Delivery>,
 ) {
     let room = Arc::new(Semaphore::new(BUFFER_BYTES));
-    // Each block is a task of its own, so that decoding uses every core.
-    let spawn = |number| AbortOnDropHandle::new(tokio::spawn(fetch(source.clone(), index, number)));
-    let mut blocks = stream::iter(range).map(spawn).buffered(IN_FLIGHT);
-    while let Some(Ok(rows)) = blocks.next().await {
-        let (failed, weight) = (rows.is_err(), rows.as_ref().map_or(0, BlockRows::weight));
-        let permit = room.clone().acquire_many_owned(weight.min(BUFFER_BYTES) as u32).await;
-        if deliveries.send((rows, permit.ok())).is_err() || failed {
-            return;
+    let (step, in_flight) =
+        if index.needs_bodies() { (1, IN_FLIGHT) } else { (HEADERS_AT_ONCE, 2) };
+    let last = *range.end();
+    // Each fetch is a task of its own, so that decoding uses every core.
+    let spawn = |first: u64| {
+        AbortOnDropHandle::new(tokio::spawn(fetch(
+            source.clone(),
+            index,
+            first..=last.min(first + step - 1),
+        )))
+    };
+    let mut fetched = stream::iter(range.step_by(step as usize)).map(spawn).buffered(in_flight);
+    while let Some(Ok(blocks)) = fetched.next().await {
+        let blocks = match blocks {
+            Ok(blocks) => blocks,
+            Err(error) => return drop(deliveries.send((Err(error), None))),
+        };
+        for rows in blocks {
+            let permit =
+                room.clone().acquire_many_owned(rows.weight().min(BUFFER_BYTES) as u32).await;
+            if deliveries.send((Ok(rows), permit.ok())).is_err() {
+                return;
+            }
         }
     }
 }
 
+/// One whole block or, if `index` needs no more, some headers.
 async fn fetch(
     source: Arc<dyn ChainSource>,
     index: IndexSettings,
-    number: BlockNumber,
-) -> Result<BlockRows, SourceError> {
+    range: RangeInclusive<BlockNumber>,
+) -> Result<Vec<BlockRows>, SourceError> {
     let mut attempt = 1;
     loop {
         let started = std::time::Instant::now();
-        match source.block(number).await {
-            Ok(block) => return Ok(BlockRows::derive(block, &index)),
-            // A slow failure is reported at once, so that the operator hears of it.
-            Err(error)
-                if attempt == ATTEMPTS
-                    || started.elapsed() > Duration::from_secs(1)
-                    || matches!(error.fault, SourceFault::RemovedLog(_)) =>
-            {
-                return Err(error);
+        let outcome = match index.needs_bodies() {
+            true => source
+                .block(*range.start())
+                .await
+                .map(|block| vec![BlockRows::derive(block, &index)]),
+            false => source
+                .headers(range.clone())
+                .await
+                .map(|headers| headers.into_iter().map(BlockRows::new).collect()),
+        };
+        // A slow failure is reported at once, so that the operator hears of it.
+        let last_attempt = attempt == ATTEMPTS || started.elapsed() > Duration::from_secs(1);
+        match outcome {
+            Err(error) if !last_attempt && !matches!(error.fault, SourceFault::RemovedLog(_)) => {
+                tokio::time::sleep(RETRY_PAUSE * attempt).await
             }
-            Err(_) => tokio::time::sleep(RETRY_PAUSE * attempt).await,
+            outcome => return outcome,
         }
         attempt += 1;
     }

@@ -8,16 +8,19 @@ use std::{
 
 use prism_domain::{
     Activity, BatchLimits, BatchService, BlockNumber, BlockRef, ChainError, Condition, Epoch,
-    FinalityOutcome, FinalityTracker, Header, Name, NetworkSpec, Position, Reorg, ReorgCoordinator,
+    FinalityOutcome, FinalityTracker, Header, NetworkSpec, Position, Reorg, ReorgCoordinator,
     ReorgHandler, Verdict,
     ports::{
-        ChainSource, ChainStore, EvmTransactionBatchService, Signal, SourceError, SourceFault,
-        StoreError,
+        BlockWriter, ChainSource, ChainStore, EvmTransactionBatchService, Signal, SourceError,
+        SourceFault, StoreError,
     },
 };
 
-use super::{Feed, Inbox, Pace, failure_condition};
-use crate::config::Network;
+use super::{Callbacks, Feed, Inbox, Pace, failure_condition};
+use crate::{
+    config::Network,
+    contracts::{Riders, Tracked},
+};
 
 /// How long a backfill goes on without asking for the head again.
 const HEAD_LIFETIME: Duration = Duration::from_secs(3);
@@ -27,10 +30,24 @@ const FINALITY_LIFETIME: Duration = Duration::from_secs(10);
 /// A head that stands still for this long is reported.
 const QUIET_CHAIN: Duration = Duration::from_secs(120);
 
+/// A network that stores only headers leaves out final ones, if they are more than this.
+const LEAP: u64 = 128;
+
 type Step = (Condition, Pace);
 
+/// What a follower works with.
+#[derive(Clone)]
+pub(crate) struct Wiring {
+    pub source: Arc<dyn ChainSource>,
+    pub store: Arc<dyn ChainStore>,
+    pub inbox: Arc<Inbox>,
+    pub callbacks: Callbacks,
+    /// Rung as soon as blocks are committed.
+    pub doorbell: tokio::sync::watch::Sender<()>,
+}
+
 pub(crate) struct Follower {
-    name: Name,
+    spec: NetworkSpec,
     end_block: Option<BlockNumber>,
     trail: u64,
     source: Arc<dyn ChainSource>,
@@ -41,6 +58,8 @@ pub(crate) struct Follower {
     finality_spacing: Duration,
     feed: Feed,
     inbox: Arc<Inbox>,
+    callbacks: Callbacks,
+    doorbell: tokio::sync::watch::Sender<()>,
 
     position: Option<Position>,
     /// The head that an unfinished backfill is heading for, and when it was asked.
@@ -56,18 +75,19 @@ pub(crate) struct Follower {
 }
 
 impl Follower {
-    pub(crate) fn new(
-        network: &Network,
-        spec: &NetworkSpec,
-        source: Arc<dyn ChainSource>,
-        store: Arc<dyn ChainStore>,
-        inbox: Arc<Inbox>,
-    ) -> Self {
-        let batch = Arc::new(BatchService::new(store.clone(), BatchLimits::default()));
+    pub(crate) fn new(network: &Network, spec: &NetworkSpec, wiring: Wiring) -> Self {
+        let Wiring { source, store, inbox, callbacks, doorbell } = wiring;
+        let (mut fetched, mut writer) = (spec.index, store.clone() as Arc<dyn BlockWriter>);
+        if spec.index.needs_bodies() && !network.contracts.is_empty() {
+            let contracts =
+                network.contracts.iter().map(|contract| Tracked::new(contract, spec.chain_id));
+            (fetched.logs, writer) = (true, Arc::new(Riders::new(store.clone(), contracts)));
+        }
+        let batch = Arc::new(BatchService::new(writer, BatchLimits::default()));
         let max_depth = if network.handles_reorgs { network.max_reorg_depth } else { Some(0) };
         let handler = ReorgHandler::new(store.clone(), batch.clone(), store.clone(), max_depth);
         Self {
-            name: network.name.clone(),
+            spec: spec.clone(),
             end_block: network.end_block,
             trail: network.trail(spec.chain_id),
             coordinator: ReorgCoordinator::new(
@@ -83,11 +103,13 @@ impl Follower {
                 store.clone(),
             ),
             finality_spacing: FINALITY_SPACING.min(network.poll_interval),
-            feed: Feed::new(source.clone(), spec.index),
+            feed: Feed::new(source.clone(), fetched),
             source,
             store,
             batch,
             inbox,
+            callbacks,
+            doorbell,
             position: None,
             backfill: None,
             head_moved_at: Instant::now(),
@@ -128,8 +150,7 @@ impl Follower {
         let backfill = self.backfill.take().filter(|(_, asked)| asked.elapsed() < HEAD_LIFETIME);
         let (position, reloaded) = self.synchronize().await?;
         if position.settled_epoch < position.epoch {
-            self.store.settle(Epoch(position.settled_epoch.0 + 1)).await?;
-            return Ok((Activity::Following.into(), Pace::Now));
+            return Ok(self.settle(position.settled_epoch).await?);
         }
 
         let (head, asked) = match backfill.filter(|_| !reloaded) {
@@ -147,9 +168,16 @@ impl Follower {
             .number
             .checked_sub(self.trail)
             .map(|last| last.min(self.end_block.unwrap_or(last)));
+        if self.leap(&position, &head, last).await? {
+            self.synchronize().await?;
+            return Ok((Activity::Backfilling.into(), Pace::Now));
+        }
         let ingested = self.ingest(position.next_block(), last).await;
         // What came before a failure is sound, and is kept.
-        self.batch.flush().await?;
+        if self.batch.due_in().is_some() {
+            self.batch.flush().await?;
+            self.doorbell.send_replace(());
+        }
         match ingested {
             Ok(Verdict::Agrees) => {}
             Ok(verdict) => return self.disagreement(verdict, &head).await,
@@ -165,7 +193,7 @@ impl Follower {
         if let Some(tip) = self.coordinator.tip()
             && self.repairing.take_if(|height| caught_up || tip.number >= *height).is_some()
         {
-            tracing::info!(network = %self.name, tip = %tip, "reorg repaired: the new branch is stored");
+            tracing::info!(network = %self.spec.name, tip = %tip, "reorg repaired: the new branch is stored");
         }
         let finished = self.end_block.is_some_and(|end| self.next_block() > Some(end));
         if caught_up && self.unfinished_backfill {
@@ -182,10 +210,61 @@ impl Follower {
         }
         if finished {
             condition.activity = Activity::Finished;
+        } else if self.coordinator.tip().is_none() {
+            condition = self.waiting(format!(
+                "its head, {}, has not come far enough for the start block",
+                head.number
+            ));
         } else if self.head_moved_at.elapsed() > QUIET_CHAIN {
             condition = self.waiting(format!("its head has stayed at {} for minutes", head.number));
         }
         Ok((condition, Pace::Poll))
+    }
+
+    /// Runs the callbacks for the reorg after `settled`.
+    async fn settle(&mut self, settled: Epoch) -> Result<Step, StoreError> {
+        if !self.callbacks.is_empty()
+            && let Some(reorg) = self.store.reorg_after(settled).await?
+            && let Some(failure) = self.callbacks.run(&self.spec, reorg).await?
+        {
+            return Ok((Condition { endpoint: None, ..self.waiting(failure) }, Pace::Retry));
+        }
+        self.store.settle(Epoch(settled.0 + 1)).await?;
+        self.synchronize().await?;
+        Ok((Activity::Following.into(), Pace::Now))
+    }
+
+    /// Skips to the newest final block, if only headers are stored. Returns whether it did.
+    async fn leap(
+        &mut self,
+        position: &Position,
+        head: &Header,
+        last: Option<BlockNumber>,
+    ) -> Result<bool, ChainError> {
+        let is_far = |block: &BlockNumber| *block > position.next_block() + LEAP;
+        if self.spec.index.needs_bodies() || last.filter(is_far).is_none() {
+            return Ok(false);
+        }
+        let Some(target) =
+            self.finality.horizon(position, head.number).await?.min(last).filter(is_far)
+        else {
+            return Ok(false);
+        };
+        // No link will tie the new tip to the old one, so the old one is looked up once more.
+        if let Some(tip) = position.tip
+            && self
+                .source
+                .headers(tip.number..=tip.number)
+                .await?
+                .iter()
+                .any(|header| header.hash != tip.hash)
+        {
+            return Ok(false);
+        }
+        for header in self.source.headers(target..=target).await? {
+            self.store.leap(position.tip, &header).await?;
+        }
+        Ok(true)
     }
 
     /// Reads the stored position, and starts from it afresh if it isn't where this follower left it.
@@ -271,7 +350,7 @@ impl Follower {
     fn announce(&mut self, reorg: &Reorg) {
         self.repairing = Some(reorg.fork_block + reorg.depth());
         tracing::warn!(
-            network = %self.name,
+            network = %self.spec.name,
             fork_block = reorg.fork_block,
             depth = reorg.depth(),
             transactions = reorg.invalidated_tx_hashes.len(),
@@ -328,6 +407,9 @@ impl Follower {
 
     fn halted(&self) -> Option<Condition> {
         let halt = self.coordinator.halt()?;
-        Some(Condition { activity: Activity::Halted, ..self.waiting(halt.explain(&self.name)) })
+        Some(Condition {
+            activity: Activity::Halted,
+            ..self.waiting(halt.explain(&self.spec.name))
+        })
     }
 }

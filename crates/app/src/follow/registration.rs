@@ -69,7 +69,14 @@ pub(crate) async fn register(
         index: network.index,
         window_size: network.window_size,
     };
-    match registry.register(&spec).await {
+    let registered = async {
+        registry.register(&spec).await?;
+        for contract in &network.contracts {
+            registry.chain(chain_id).register_contract(&contract.definition, false).await?;
+        }
+        Ok(())
+    };
+    match registered.await {
         Err(StoreError::Refused(message)) => Err(Error::Usage(message)),
         outcome => Ok(outcome.map(|()| spec)?),
     }

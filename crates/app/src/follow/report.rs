@@ -12,7 +12,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::Progress;
+use super::{Complaints, Progress};
 use crate::{config::Network, terminal::PROGRESS};
 
 /// How often the condition is stored again, which shows that the process is alive.
@@ -21,23 +21,6 @@ const TICK: Duration = Duration::from_millis(100);
 const BACKFILL_LINE_SPACING: Duration = Duration::from_secs(5);
 const RATE_WINDOW: Duration = Duration::from_secs(30);
 
-/// Keeps a lasting trouble from flooding the log.
-#[derive(Default)]
-pub(crate) struct Complaints(Option<(String, Instant)>);
-
-impl Complaints {
-    /// True at first, then every few seconds if the wording changes, or else once a minute.
-    pub(crate) fn is_due(&mut self, complaint: &str) -> bool {
-        let due = self.0.as_ref().is_none_or(|(last, at)| {
-            at.elapsed().as_secs() >= if last == complaint { 60 } else { 5 }
-        });
-        if due {
-            self.0 = Some((complaint.to_owned(), Instant::now()));
-        }
-        due
-    }
-}
-
 /// The recent rate of blocks.
 #[derive(Default)]
 pub(crate) struct Meter(VecDeque<(Instant, BlockNumber)>);
@@ -45,6 +28,9 @@ pub(crate) struct Meter(VecDeque<(Instant, BlockNumber)>);
 impl Meter {
     /// Notes that `done` is reached, and words the rate and the time left to `goal`.
     pub(crate) fn describe(&mut self, done: BlockNumber, goal: BlockNumber) -> String {
+        if self.0.back().is_some_and(|(_, last)| *last > done) {
+            self.0.clear();
+        }
         if self.0.back().is_none_or(|(_, last)| *last != done) {
             self.0.push_back((Instant::now(), done));
         }
@@ -84,11 +70,11 @@ async fn persist(
     mut progress: watch::Receiver<Progress>,
 ) {
     loop {
-        let condition = progress.borrow().condition.clone();
+        let condition = progress.borrow().condition();
         // The follower reports a database that is down.
         let _ = registry.report(name, &condition).await;
         if let Ok(Err(_closed)) =
-            timeout(HEARTBEAT, progress.wait_for(|now| now.condition != condition)).await
+            timeout(HEARTBEAT, progress.wait_for(|now| now.condition() != condition)).await
         {
             return;
         }
@@ -101,7 +87,8 @@ async fn display(network: &Network, mut progress: watch::Receiver<Progress>, bar
     let (mut shown, mut line_at, mut halted) = (None, None::<Instant>, false);
     loop {
         let open = progress.has_changed().is_ok();
-        let Progress { condition, position } = progress.borrow_and_update().clone();
+        let now = progress.borrow_and_update().clone();
+        let (condition, position) = (now.condition(), now.position);
         if std::mem::replace(&mut halted, condition.activity == Activity::Halted) != halted {
             complaints = Complaints::default();
             if !halted {
@@ -114,22 +101,23 @@ async fn display(network: &Network, mut progress: watch::Receiver<Progress>, bar
             let head = position.head.unwrap_or(tip.number);
             let goal = network.end_block.map_or(head, |end| end.min(head));
             let backfilling = condition.activity == Activity::Backfilling;
-            let pace = meter.describe(tip.number, goal);
-            if shown != Some(tip)
-                && !(backfilling && line_at.is_some_and(|at| at.elapsed() < BACKFILL_LINE_SPACING))
-            {
-                (shown, line_at) = (Some(tip), Some(Instant::now()));
-                match backfilling {
-                    true => {
-                        tracing::info!(target: PROGRESS, network = %name, "backfilling: {pace}")
-                    }
-                    false => {
-                        tracing::info!(target: PROGRESS, network = %name, finalized = position.finalized, "stored up to block {tip}")
-                    }
-                }
+            // The bar follows whichever is furthest behind: the blocks, or one of the contracts.
+            let straggler =
+                now.straggler().filter(|(_, contract)| contract.covered.end <= tip.number);
+            let covered = straggler
+                .map_or(position.start_block..tip.number + 1, |(_, contract)| {
+                    contract.covered.clone()
+                });
+            let whose = straggler.map(|(name, _)| format!("{name}: ")).unwrap_or_default();
+            let pace = whose + &meter.describe(covered.end.saturating_sub(1), goal);
+            if backfilling && line_at.is_none_or(|at| at.elapsed() > BACKFILL_LINE_SPACING) {
+                line_at = Some(Instant::now());
+                tracing::info!(target: PROGRESS, network = %name, "backfilling: {pace}");
+            } else if !backfilling && shown.replace(tip) != Some(tip) {
+                tracing::info!(target: PROGRESS, network = %name, finalized = position.finalized, "stored up to block {tip}");
             }
-            bar.set_length(goal.saturating_sub(position.start_block) + 1);
-            bar.set_position(tip.number.saturating_sub(position.start_block) + 1);
+            bar.set_length(goal.saturating_sub(covered.start) + 1);
+            bar.set_position(covered.end.saturating_sub(covered.start));
             bar.set_message(if backfilling {
                 pace
             } else {

@@ -47,8 +47,11 @@ async fn once_the_tag_was_served_its_absence_stalls_finality() {
 async fn an_outage_is_not_taken_for_a_chain_without_the_tag() {
     let mut story = Story::new(chain(30), WINDOW_OF_8).await;
     story.node.inject(
-        Fault::on("eth_getBlockByNumber", Effect::error(-32603, "internal error"))
-            .with_param("finalized"),
+        Fault::on(
+            "eth_getBlockByNumber",
+            Effect::error(-32603, "internal error, please contact support"),
+        )
+        .with_param("finalized"),
     );
     story.complains_of("finality is stalled").await;
     assert_eq!((story.tip().await, story.finalized().await), ("30".into(), String::new()));
@@ -108,4 +111,24 @@ async fn only_a_manual_rollback_lowers_the_marker() {
     story.store().delete_above_block(5, RollbackCause::Manual).await.unwrap();
     assert_eq!(story.finalized().await, "5");
     finalized_at(&mut story, 12).await;
+}
+
+#[tokio::test]
+async fn one_null_tag_does_not_finalize_by_depth() {
+    let mut story = Story::new(chain(30), WINDOW_OF_8).await;
+    story.node.update(|chain| chain.finalized = Some(10));
+    story.node.inject(Fault::always(Effect::Result(().into())).with_param("finalized").times(2));
+    story.converge().await;
+    assert_eq!(story.finalized().await, "10");
+}
+
+#[tokio::test]
+async fn finality_that_outruns_the_polled_head_is_proven_by_ancestry() {
+    let mut story = Story::new(chain(30), "").await;
+    story.node.inject(Fault::always(Effect::Backend(story.node.chain())).with_param("latest"));
+    story.node.update(|chain| {
+        chain.mine(2);
+        chain.finalized = Some(32);
+    });
+    finalized_at(&mut story, 30).await;
 }

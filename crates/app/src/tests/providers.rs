@@ -328,3 +328,35 @@ async fn headers_are_sent_to_their_own_endpoint() {
         Some(("a".into(), "Bearer b".into()))
     );
 }
+
+#[tokio::test]
+async fn a_preferred_endpoint_that_is_syncing_or_forks_below_finality_is_left() {
+    let preferred = SimNode::start(chain(5)).await.unwrap();
+    let mut story =
+        Story::new(chain(40), &format!("finality: 3, rpc: [{}, ${{NODE}}]", preferred.url())).await;
+    story.step().await;
+    assert_eq!(story.tip().await, "40");
+
+    preferred.update(|chain| chain.reorg(2, 45));
+    story.restart().await;
+    story.node.update(|chain| chain.mine(1));
+    story.converge().await;
+    assert_eq!(story.db.reorgs().await, "");
+}
+
+#[tokio::test]
+async fn a_resting_archive_is_asked_for_what_a_pruned_endpoint_lacks() {
+    let archive = SimNode::start(chain(28)).await.unwrap();
+    archive.inject(Fault::on(BLOCK, Effect::Http(502, None, String::new())).times(2));
+    let mut story = Story::new(chain(30), &format!("rpc: [${{NODE}}, {}]", archive.url())).await;
+    story.node.inject(Fault::on(BLOCK, Effect::Result(Value::Null)).with_param("0x5"));
+    story.converge().await;
+}
+
+#[tokio::test]
+async fn a_start_above_the_head_is_explained() {
+    Story::new(chain(3), "start_block: 9")
+        .await
+        .complains_of("has not come far enough for the start block")
+        .await;
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use prism_domain::{Activity, BlockRef, Epoch, RollbackCause, U256, ports::Signal};
 use prism_testkit::{Effect, Fault, SimChain, SimEvent, SimTx, Traffic};
 
-use super::story::{Story, chain, tables};
+use super::story::{Story, boot, chain, tables};
 
 #[tokio::test]
 async fn a_sibling_of_the_tip_with_no_child() {
@@ -304,7 +304,7 @@ async fn a_signal_alone_deletes_nothing() {
 #[tokio::test]
 async fn two_writers_do_no_harm() {
     let mut story = Story::caught_up(5, "").await;
-    let mut rival = Story::boot(&story.config, &story.database, &Arc::default()).await;
+    let mut rival = boot(&story.prism, &story.config, &story.database, &Arc::default()).await.0;
     for round in 0..12 {
         story.node.update(|chain| chain.reorg(round % 3, 3));
         for _ in 0..3 {
@@ -313,4 +313,18 @@ async fn two_writers_do_no_harm() {
     }
     story.converge().await;
     assert_eq!(story.db.text("SELECT count(*) FROM reorgs").await, "8");
+}
+
+#[tokio::test]
+async fn an_orphan_that_a_cache_keeps_serving_is_rolled_back_once() {
+    let mut story = Story::caught_up(9, "").await;
+    story.node.update(|chain| chain.mine_block(Vec::new()));
+    story.converge().await;
+    let cached = Fault::always(Effect::Backend(story.node.chain()));
+    story.node.inject(cached.when(|params| *params == serde_json::json!(["0xa", true])));
+    story.node.update(|chain| chain.reorg(1, 2));
+    story.steps(10).await;
+    story.node.heal();
+    story.converge().await;
+    assert_eq!(story.db.reorgs().await, "parent_hash:9+1");
 }

@@ -3,33 +3,45 @@
 use std::{
     path::Path,
     pin::pin,
-    sync::Arc,
+    sync::{Arc, Mutex},
     task::Poll,
     time::{Duration, Instant},
 };
 
 use prism_domain::{
-    Activity, ChainId, Condition,
-    ports::{ChainStore, NetworkRegistry},
+    Activity, ChainId, Condition, Relay,
+    ports::{ChainStore, NetworkRegistry, StreamRegistry},
 };
 use prism_infra_postgres::Database;
-use prism_testkit::{SimChain, SimNode};
+use prism_testkit::{SimChain, SimNode, SimSink};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::support::{DEFAULT_TABLES, PATIENCE, TestDatabase};
 use crate::{
+    Prism,
     config::Config,
-    follow::{Follower, Inbox, Pace, register},
-    service::chain_source,
+    contracts::{CatchUp, Tracked},
+    follow::{Follower, Inbox, Pace, Wiring, register},
 };
 
 pub(super) struct Story {
     pub node: SimNode,
     pub db: Arc<TestDatabase>,
     pub database: Database,
+    pub prism: Prism,
     pub config: Config,
-    pub follower: Follower,
     pub inbox: Arc<Inbox>,
+    pub follower: Follower,
+    pub contracts: Vec<CatchUp>,
+    pub relays: Vec<Relay>,
+    /// Those of the streams with `type: sim`, in order.
+    sinks: Arc<Mutex<Vec<SimSink>>>,
+}
+
+#[derive(serde::Deserialize)]
+struct SimOptions {
+    bytes: Option<usize>,
+    batch: Option<usize>,
 }
 
 /// A chain with this many blocks after its genesis.
@@ -42,7 +54,12 @@ pub(super) fn chain(length: u64) -> SimChain {
 impl Story {
     /// `settings` are the network's keys, in YAML's flow style.
     pub(super) async fn new(chain: SimChain, settings: &str) -> Self {
-        Self::on(Arc::new(TestDatabase::new().await), chain, settings, "").await
+        Self::with(chain, settings, "").await
+    }
+
+    /// `sections` are further top-level keys of the config. `${NODE}` is the node's URL.
+    pub(super) async fn with(chain: SimChain, settings: &str, sections: &str) -> Self {
+        Self::on(Arc::new(TestDatabase::new().await), chain, settings, sections).await
     }
 
     /// A story whose follower has caught up with `length` blocks.
@@ -52,44 +69,62 @@ impl Story {
         story
     }
 
-    /// `sections` are further top-level keys of the config. `${NODE}` is the node's URL.
     pub(super) async fn on(
         db: Arc<TestDatabase>,
         chain: SimChain,
         settings: &str,
         sections: &str,
     ) -> Self {
-        let start = chain.blocks()[0].number;
-        let node = SimNode::start(chain).await.unwrap();
-        let defaults = format!(
-            "name: test, rpc: ${{NODE}}, start_block: {start}, poll_interval_ms: 1, index: [transactions, token_transfers, accounts, logs]"
-        );
-        let yaml = format!("networks: [{{ <<: {{ {defaults} }}, {settings} }}]\n{sections}");
-        let config =
-            Config::parse(&yaml, Path::new(""), &[("NODE".to_owned(), node.url())].into()).unwrap();
+        let (node, sinks) = (SimNode::start(chain).await.unwrap(), Arc::<Mutex<Vec<_>>>::default());
+        let made = sinks.clone();
+        let prism = Prism::new().sink("sim", move |SimOptions { bytes, batch }, _| {
+            let sink = SimSink::new(bytes.unwrap_or(100_000), batch.unwrap_or(1));
+            made.lock().unwrap().push(sink.clone());
+            Ok(sink)
+        });
+        let config = configure(&prism, &node, settings, sections);
         let database =
             Database::connect(&relayed(&db.url).await.parse().unwrap(), "public").await.unwrap();
         database.migrate().await.unwrap();
         let inbox = Arc::default();
-        let follower = Self::boot(&config, &database, &inbox).await;
-        Self { node, db, database, config, follower, inbox }
-    }
-
-    pub(super) async fn boot(config: &Config, database: &Database, inbox: &Arc<Inbox>) -> Follower {
-        let (network, started) = (&config.networks[0], Instant::now());
-        let source = chain_source(network).unwrap();
-        let spec = loop {
-            match register(network, &*source, database, &<_>::default()).await {
-                Ok(spec) => break spec,
-                Err(error) => assert!(started.elapsed() < PATIENCE, "{error}"),
-            }
-        };
-        Follower::new(network, &spec, source, database.chain(spec.chain_id), inbox.clone())
+        let (follower, contracts, relays) = boot(&prism, &config, &database, &inbox).await;
+        Self { node, db, database, prism, config, inbox, follower, contracts, relays, sinks }
     }
 
     /// Forgets all that was in memory.
     pub(super) async fn restart(&mut self) {
-        self.follower = Self::boot(&self.config, &self.database, &self.inbox).await;
+        (self.follower, self.contracts, self.relays) =
+            boot(&self.prism, &self.config, &self.database, &self.inbox).await;
+    }
+
+    pub(super) async fn reconfigure(&mut self, settings: &str, sections: &str) {
+        self.config = configure(&self.prism, &self.node, settings, sections);
+        self.restart().await;
+    }
+
+    pub(super) fn sink(&self, stream: usize) -> SimSink {
+        self.sinks.lock().unwrap()[stream].clone()
+    }
+
+    /// Takes a step with each contract and each relay. Returns whether all were idle.
+    pub(super) async fn work(&mut self) -> bool {
+        let mut idle = true;
+        for contract in &mut self.contracts {
+            idle &= contract.step().await.1 == Pace::Poll;
+        }
+        for relay in &mut self.relays {
+            idle &= matches!(relay.step().await, Ok(Some(relayed)) if relayed.idle);
+        }
+        idle
+    }
+
+    /// Steps until the blocks, finality, the contracts and the streams are all up to date.
+    pub(super) async fn settle(&mut self) {
+        self.catch_up().await;
+        let started = Instant::now();
+        while !self.work().await {
+            assert!(started.elapsed() < PATIENCE, "a contract or a stream is stuck");
+        }
     }
 
     pub(super) fn store(&self) -> Arc<dyn ChainStore> {
@@ -168,6 +203,68 @@ impl Story {
     pub(super) async fn finalized(&self) -> String {
         self.db.text("SELECT finalized_block FROM networks").await
     }
+}
+
+fn configure(prism: &Prism, node: &SimNode, settings: &str, sections: &str) -> Config {
+    let (start, index) =
+        (node.chain().blocks()[0].number, "[transactions, token_transfers, accounts, logs]");
+    let defaults = format!(
+        "name: test, rpc: ${{NODE}}, start_block: {start}, poll_interval_ms: 1, index: {index}"
+    );
+    let yaml = format!("networks: [{{ <<: {{ {defaults} }}, {settings} }}]\n{sections}");
+    Config::parse(
+        &yaml,
+        Path::new(""),
+        &[("NODE".to_owned(), node.url())].into(),
+        &prism.sink_types,
+    )
+    .unwrap()
+}
+
+/// What a process would start with.
+pub(super) async fn boot(
+    prism: &Prism,
+    config: &Config,
+    database: &Database,
+    inbox: &Arc<Inbox>,
+) -> (Follower, Vec<CatchUp>, Vec<Relay>) {
+    let (network, started) = (&config.networks[0], Instant::now());
+    let source = prism.source_for(network).unwrap();
+    let spec = loop {
+        match register(network, &*source, database, &<_>::default()).await {
+            Ok(spec) => break spec,
+            Err(error) => assert!(started.elapsed() < PATIENCE, "{error}"),
+        }
+    };
+    let (chain_id, store) = (spec.chain_id, database.chain(spec.chain_id));
+    let contracts = network
+        .contracts
+        .iter()
+        .map(|it| {
+            CatchUp::new(
+                Tracked::new(it, chain_id),
+                network.end_block,
+                source.clone(),
+                store.clone(),
+            )
+        })
+        .collect();
+    let relays = config.streams.iter().map(|stream| {
+        let (subscription, outbox) =
+            (stream.subscriptions[0].1.clone(), database.outbox(&stream.name, chain_id));
+        Relay::new(
+            stream.name.clone(),
+            spec.name.clone(),
+            chain_id,
+            subscription,
+            outbox,
+            stream.sink.clone(),
+        )
+    });
+    let callbacks = prism.callbacks_for(config, database).unwrap();
+    let wiring =
+        Wiring { source, store, inbox: inbox.clone(), callbacks, doorbell: <_>::default() };
+    (Follower::new(network, &spec, wiring), contracts, relays.collect())
 }
 
 pub(super) fn tables() -> Vec<&'static str> {

@@ -171,3 +171,59 @@ async fn anvils_new_heads_wake_it() {
     anvil.await_indexed(&db).await;
     assert_eq!(db.text("SELECT depth FROM reorgs").await, "1");
 }
+
+/// Any call deploys a token, and emits `Created(address indexed child)`.
+fn factory() -> String {
+    let (token, topic) = (token(), hex::encode(keccak256("Created(address)")));
+    let length = token.len() / 2;
+    // CODECOPY the token's code, which follows these 49 bytes; CREATE; LOG2; STOP.
+    deployment("", &format!("60{length:02x}8060315f395f5ff07f{topic}5f5fa2000000{token}"))
+}
+
+#[tokio::test]
+#[ignore = "needs anvil; `cargo xtask test` runs it"]
+async fn a_token_and_a_factory_are_indexed_through_a_reorg() {
+    for index in ["[]", "[transactions]"] {
+        let (db, anvil) = (TestDatabase::new().await, Anvil::start().await);
+        let (token, factory) = (anvil.deploy(token()).await, anvil.deploy(factory()).await);
+        let project = Project::new(&db);
+        let transfer_event =
+            "events: 'event Transfer(address indexed from, address indexed to, uint256 value)'";
+        let config = |start: u64| {
+            format!(
+                "networks: {{ name: a, rpc: http://{}, start_block: 0, poll_interval_ms: 20, index: {index} }}\ncontracts:
+                 - {{ name: Token, address: {token}, start_block: {start}, {transfer_event} }}
+                 - {{ name: Child, factory: {{ address: {factory}, event: 'event Created(address indexed child)', parameter: child }}, {transfer_event} }}",
+                anvil.address
+            )
+        };
+        project.write("prism.yaml", config(0));
+        let mut prism = project.start("run");
+        for amount in [1, 2] {
+            let created = anvil.send(json!({ "from": ALICE, "to": factory })).await;
+            let child = format!("0x{}", &created["logs"][0]["topics"][1].as_str().unwrap()[26..]);
+            anvil.send(transfer(&child, BOB, amount)).await;
+            anvil.send(transfer(&token, BOB, amount * 10)).await;
+        }
+        let state = "SELECT concat_ws(' ', (SELECT sum(value) FROM events.token_transfer), (SELECT sum(value) FROM events.child_transfer), (SELECT count(*) FROM factory_children))";
+        db.await_text(state, "30 3 2").await;
+        anvil.call("anvil_reorg", json!([3, [[transfer(&token, BOB, 500), 0]]])).await;
+        db.await_text(state, "510 1 1").await;
+        prism.stop().await;
+        project.run("verify", 0).await;
+        db.execute("UPDATE events.token_transfer SET value = 0 WHERE value = 10").await;
+        assert!(
+            project
+                .run("verify", 1)
+                .await
+                .stdout()
+                .contains("block 5 differs in events.token_transfer")
+        );
+
+        project.write("prism.yaml", config(6));
+        project.run("run", 2).await.assert_logged("prism reindex --contract Token");
+        project.run("reindex --contract Token --yes", 0).await;
+        let _prism = project.start("run");
+        db.await_text(state, "500 1 1").await;
+    }
+}

@@ -72,6 +72,7 @@ async fn verify_names_each_block_whose_values_differ() {
 
     db.execute("UPDATE accounts SET sent_count = sent_count + 1 WHERE first_block <= 5").await;
     assert!(project.run("verify --to 19", 1).await.stdout().contains("differs in accounts"));
+    project.run("verify --to 19 --recount-accounts", 0).await;
 }
 
 #[tokio::test]

@@ -7,5 +7,9 @@ mod private_database;
 mod project;
 mod recorded;
 mod running;
+mod servers;
+mod sinks;
+#[cfg(feature = "webhook")]
+mod streams;
 #[path = "../support/mod.rs"]
 mod support;

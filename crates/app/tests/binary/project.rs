@@ -129,6 +129,12 @@ impl Prism {
         eventually(&format!("the log said {words}"), async || self.log().contains(words)).await;
     }
 
+    pub(crate) fn resident_kilobytes(&self) -> u64 {
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap())).unwrap();
+        status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.child.id().unwrap() as i32), signal).unwrap();
     }

@@ -105,3 +105,39 @@ async fn proof_holds_wherever_the_root_is_known_to_recompute() {
         }
     }
 }
+
+#[tokio::test]
+#[ignore = "needs PRISM_RECORDED_CHAINS; `cargo xtask test` runs it"]
+async fn an_any_address_transfer_contract_equals_the_erc20_transfers_in_both_modes() {
+    let db = TestDatabase::new().await;
+    let contract = "contracts: { name: Erc20, events: 'event Transfer(address indexed from, address indexed to, uint256 value)' }";
+    let rows = |columns: &str, source: &str| {
+        format!(
+            "SELECT string_agg((block_number, block_time, tx_index, tx_hash, log_index, {columns})::text, '' ORDER BY block_number, tx_index, log_index) FROM {source}"
+        )
+    };
+    let mut compared = 0;
+    for Case { name, facts, node } in cases().await {
+        let mut transfers = None;
+        for index in ["[token_transfers]", "[]"] {
+            db.execute("DROP SCHEMA IF EXISTS public, events CASCADE; CREATE SCHEMA public").await;
+            let settings = format!(
+                "start_block: {}, end_block: {}, index: {index}",
+                facts["first_block"], facts["last_block"]
+            );
+            Project::following(&db, &node, &settings, contract).run("run", 0).await;
+            let built_in = db
+                .text(&rows(
+                    "token_address, from_address, to_address, amount",
+                    "token_transfers WHERE standard = 'erc20'",
+                ))
+                .await;
+            let events = db
+                .text(&rows(r#"contract_address, "from", "to", value"#, "events.erc20_transfer"))
+                .await;
+            assert_eq!(events, *transfers.get_or_insert(built_in), "{name} with {index}");
+            compared += events.len();
+        }
+    }
+    assert!(compared > 100_000);
+}

@@ -217,7 +217,11 @@ async fn no_secret_reaches_any_output() {
     output += &project.run(&format!("migrate --database-url {wrong_password}"), 1).await.log();
     output +=
         &project.run("migrate --database-url postgres://u:SECRET/PASS@127.0.0.1", 2).await.log();
-    output += &project.run("run --rpc SECRETPATH", 2).await.log();
+    for misplaced in
+        ["--rpc SECRETPATH", "http://127.0.0.1/SECRETPATH", "--config http://127.0.0.1/SECRETPATH"]
+    {
+        output += &project.run(&format!("run {misplaced}"), 2).await.log();
+    }
 
     let password = db.url.split([':', '@']).nth(2).unwrap();
     assert!(

@@ -10,6 +10,12 @@ use sqlx::AssertSqlSafe;
 use super::{PgChain, rows};
 use crate::sql::{ReadColumn, int, port, query};
 
+const COUNTS: &str =
+    "address, sum(sent) AS sent, sum(received) AS received, min(block_number) AS first_block";
+const BY_ADDRESS: &str = "
+    FROM transactions, LATERAL (VALUES (from_address, 1, 0), (to_address, 0, 1)) party (address, sent, received)
+    WHERE chain_id = $1 AND address IS NOT NULL GROUP BY address";
+
 #[async_trait]
 impl ChainAudit for PgChain {
     async fn rows(&self, range: RangeInclusive<BlockNumber>) -> Result<Vec<BlockRows>, StoreError> {
@@ -50,24 +56,33 @@ impl ChainAudit for PgChain {
     ) -> Result<Vec<BlockNumber>, StoreError> {
         port(async {
             let mut tx = self.database.snapshot().await?;
-            let select = query(
-                "WITH counted AS (
-                     SELECT address, sum(sent) AS sent, sum(received) AS received,
-                            min(block_number) AS first_block,
-                            bool_or(block_number BETWEEN $2 AND $3) AS active
-                     FROM transactions,
-                          LATERAL (VALUES (from_address, 1, 0), (to_address, 0, 1)) party (address, sent, received)
-                     WHERE chain_id = $1 AND address IS NOT NULL GROUP BY address
-                 )
+            let select = query(AssertSqlSafe(format!(
+                "WITH counted AS (SELECT {COUNTS}, bool_or(block_number BETWEEN $2 AND $3) AS active {BY_ADDRESS})
                  SELECT DISTINCT greatest(coalesce(c.first_block, a.first_block), 0) AS block_number
                  FROM counted c FULL JOIN (SELECT * FROM accounts WHERE chain_id = $1) a USING (address)
                  WHERE (c.sent, c.received, c.first_block)
                        IS DISTINCT FROM (a.sent_count, a.received_count, a.first_block)
                    AND c.active IS NOT false
                  ORDER BY 1",
-            );
+            )));
             let select = select.bind(self.id()).bind(int(*range.start())).bind(int(*range.end()));
             select.fetch_all(&mut *tx).await?.iter().map(|row| row.read("block_number")).collect()
+        })
+        .await
+    }
+
+    async fn recount_accounts(&self) -> Result<(), StoreError> {
+        port(async {
+            let mut tx = self.database.write().await?;
+            if crate::registry::lock_network(&mut tx, self.chain_id).await?.spec.index.accounts {
+                query("DELETE FROM accounts WHERE chain_id = $1")
+                    .bind(self.id())
+                    .execute(&mut *tx)
+                    .await?;
+                let insert = format!("INSERT INTO accounts SELECT $1, {COUNTS} {BY_ADDRESS}");
+                query(AssertSqlSafe(insert)).bind(self.id()).execute(&mut *tx).await?;
+            }
+            Ok(tx.commit().await?)
         })
         .await
     }

@@ -40,12 +40,19 @@ impl ReorgCascadeDeleter for PgChain {
             // Stale statistics must not turn a small rollback into a scan of a whole partition.
             query("SET LOCAL enable_seqscan = off").execute(&mut *tx).await?;
 
+            let fork_block = match cause {
+                RollbackCause::Manual => fork_block,
+                RollbackCause::Detected { .. } => {
+                    self.widen_fork(&mut tx, &network.position, fork_block).await?
+                }
+            };
             if network.spec.index.accounts {
                 self.uncount_accounts(&mut tx, fork_block).await?;
             }
             let mut invalidated = Invalidated::new();
-            for table in TABLES {
-                self.delete_rows(&mut tx, table, fork_block, &mut invalidated).await?;
+            let contract_tables = self.rewind_contracts(&mut tx, fork_block).await?;
+            for table in TABLES.map(String::from).into_iter().chain(contract_tables) {
+                self.delete_rows(&mut tx, &table, fork_block, &mut invalidated).await?;
             }
             let orphaned_blocks = self.delete_blocks(&mut tx, fork_block).await?;
             let tip = self.newest_up_to(&mut tx, fork_block).await?;
@@ -135,8 +142,11 @@ impl PgChain {
             "WITH deleted AS (
                  DELETE FROM blocks WHERE chain_id = $1 AND block_number > $2
                  RETURNING block_number, block_hash
+             ), relied_on AS (
+                 DELETE FROM event_blocks WHERE chain_id = $1 AND block_number > $2
+                 RETURNING block_number, block_hash
              )
-             SELECT * FROM deleted ORDER BY block_number",
+             TABLE deleted UNION TABLE relied_on ORDER BY block_number",
         );
         let rows = delete.bind(self.id()).bind(int(fork_block)).fetch_all(&mut **tx).await?;
         rows.iter().map(block_ref).collect()
@@ -151,7 +161,8 @@ impl PgChain {
                  VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
              )
              UPDATE networks
-             SET epoch = $2, finalized_block = CASE WHEN finalized_block > $3 THEN $3 ELSE finalized_block END
+             SET epoch = $2,
+                 finalized_block = CASE WHEN finalized_block > $3 THEN least($3, tip_block) ELSE finalized_block END
              WHERE chain_id = $1",
         )
         .bind(self.id())

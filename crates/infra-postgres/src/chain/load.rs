@@ -10,7 +10,13 @@ use crate::{
 /// Takes the fields that follow a row's `chain_id`, `block_number` and `block_time`.
 type Emit<'a> = &'a mut dyn FnMut(&[&dyn Field]);
 
-pub(super) async fn rows(tx: &mut Tx, chain_id: ChainId, blocks: &[BlockRows]) -> Result<()> {
+/// Blocks carry their logs for contracts too, so those are stored only `with_logs`.
+pub(super) async fn rows(
+    tx: &mut Tx,
+    chain_id: ChainId,
+    blocks: &[BlockRows],
+    with_logs: bool,
+) -> Result<()> {
     let mut loader = Loader { tx, chain_id, blocks };
     loader
         .copy(
@@ -85,6 +91,9 @@ pub(super) async fn rows(tx: &mut Tx, chain_id: ChainId, blocks: &[BlockRows]) -
             },
         )
         .await?;
+    if !with_logs {
+        return Ok(());
+    }
     loader
         .copy(
             "logs",

@@ -3,6 +3,7 @@
 mod audit;
 mod cascade;
 mod load;
+mod markers;
 mod partitions;
 pub(crate) mod reorg_log;
 mod repository;
@@ -10,13 +11,14 @@ pub(crate) mod rows;
 mod writer;
 
 use prism_domain::ChainId;
+pub(crate) use repository::block_ref;
 
 use crate::{Database, sql::int};
 
 /// Implements every port of [`ChainStore`](prism_domain::ports::ChainStore).
 pub(crate) struct PgChain {
-    database: Database,
-    chain_id: ChainId,
+    pub database: Database,
+    pub chain_id: ChainId,
 }
 
 impl PgChain {
@@ -25,7 +27,7 @@ impl PgChain {
     }
 
     /// The value of the `chain_id` column.
-    fn id(&self) -> i64 {
+    pub(crate) fn id(&self) -> i64 {
         int(self.chain_id.0)
     }
 }

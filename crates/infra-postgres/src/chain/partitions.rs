@@ -3,7 +3,6 @@
 //! Hashes and addresses arrive in random order, so one index over a whole chain would soon outgrow
 //! memory and cost a disk read per row. A partition's index stops growing.
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use prism_domain::{BlockRows, Segment};
 use sqlx::{AssertSqlSafe, raw_sql};
 
@@ -35,7 +34,6 @@ const TARGET_ROWS: u64 = 25_000_000;
 const WIDTH_STEP: u64 = 10_000;
 const FIRST_WIDTH: u64 = 100_000;
 const MAX_WIDTH: u64 = 10_000_000;
-const PARALLEL_BUILDS: usize = 2;
 
 /// Which of the partitions without look-up indexes to build them for.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +49,7 @@ impl PgChain {
         &self,
         tx: &mut Tx,
         segment: &Segment,
+        start_block: u64,
         backfilling: bool,
     ) -> Result<bool> {
         let (first_block, last_block) = (segment.first().number, segment.tip().number);
@@ -64,7 +63,7 @@ impl PgChain {
             );
             let newest = newest.bind(self.id()).bind(TABLES).fetch_optional(&mut **tx).await?;
             let (from, previous) = match newest {
-                None => (first_block, None),
+                None => (start_block, None),
                 Some(row) => {
                     let (first, end): (u64, u64) =
                         (row.read("first_block")?, row.read("end_block")?);
@@ -114,13 +113,9 @@ impl PgChain {
         let partitions = select.fetch_all(&mut *self.database.snapshot().await?).await?;
         for partition in partitions {
             let id: u32 = partition.read("id")?;
-            tracing::debug!(partition = id, "building look-up indexes");
-            let statements: Vec<_> =
-                LOOKUPS.iter().map(|lookup| create_index(id, lookup)).collect();
-            stream::iter(statements)
-                .map(|statement| self.database.execute(query(AssertSqlSafe(statement))))
-                .buffer_unordered(PARALLEL_BUILDS)
-                .try_collect::<()>()
+            tracing::info!(chain = %self.chain_id, partition = id, "building look-up indexes");
+            self.database
+                .build_in_parallel(LOOKUPS.iter().map(|lookup| create_index(id, lookup)).collect())
                 .await?;
             let done = query("UPDATE partitions SET indexed = true WHERE id = $1");
             self.database.execute(done.bind(i64::from(id))).await?;

@@ -13,7 +13,7 @@ use crate::{
     sql::{ReadColumn, Result, Tx, int, port, query},
 };
 
-pub(super) fn block_ref(row: &PgRow) -> Result<BlockRef> {
+pub(crate) fn block_ref(row: &PgRow) -> Result<BlockRef> {
     Ok(BlockRef { number: row.read("block_number")?, hash: row.read("block_hash")? })
 }
 

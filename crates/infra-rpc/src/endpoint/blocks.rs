@@ -1,6 +1,6 @@
 //! Headers and whole blocks from one endpoint.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, sync::atomic::Ordering};
 
 use prism_domain::{
     Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header, ports::SourceFault,
@@ -42,8 +42,9 @@ impl Endpoint {
     pub(crate) async fn head(&self) -> Result<Header, SourceFault> {
         let head: Option<WireHeader> =
             self.call(GET_BLOCK, &json!(["latest", false]), Weight::Light).await?;
-        head.map(|head| head.header())
-            .ok_or_else(|| SourceFault::Missing("its latest block".into()))
+        let head = head.ok_or_else(|| SourceFault::Missing("its latest block".into()))?.header();
+        self.head.store(head.number, Ordering::Relaxed);
+        Ok(head)
     }
 
     pub(crate) async fn tagged(&self, tag: FinalityTag) -> Result<Option<BlockRef>, SourceFault> {
@@ -54,9 +55,15 @@ impl Endpoint {
             Err(failure) => match failure.kind {
                 Kind::NotFound | Kind::InvalidParams | Kind::NoSuchMethod => Ok(None),
                 Kind::Rejected
-                    if [tag.as_str(), "invalid", "tag", "support"]
-                        .iter()
-                        .any(|word| failure.detail.to_lowercase().contains(word)) =>
+                    if [
+                        tag.as_str(),
+                        "invalid block",
+                        "invalid param",
+                        "invalid argument",
+                        "block tag",
+                    ]
+                    .iter()
+                    .any(|word| failure.detail.to_lowercase().contains(word)) =>
                 {
                     Ok(None)
                 }

@@ -3,11 +3,15 @@
 mod batch;
 mod blocks;
 mod failure;
+mod logs;
 mod receipts;
 mod throttle;
 mod transport;
 
-use std::{sync::Mutex, time::Duration};
+use std::{
+    sync::{Mutex, atomic::AtomicU64},
+    time::Duration,
+};
 
 use alloy_json_rpc::{Id, Request};
 pub(crate) use failure::{Failure, Kind};
@@ -35,6 +39,9 @@ pub(crate) struct Endpoint {
     throttle: Throttle,
     batch_size: batch::BatchSize,
     receipts: Mutex<receipts::Preference>,
+    log_span: logs::Span,
+    /// The head that it reported last.
+    head: AtomicU64,
 }
 
 impl Endpoint {
@@ -49,6 +56,8 @@ impl Endpoint {
             throttle: Throttle::new(config.max_requests_per_second),
             batch_size: batch::BatchSize::new(config.max_requests_per_second),
             receipts: Mutex::default(),
+            log_span: logs::Span::default(),
+            head: AtomicU64::new(0),
         })
     }
 

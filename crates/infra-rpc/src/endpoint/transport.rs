@@ -25,11 +25,13 @@ pub(crate) enum Weight {
     Light = 0,
     /// Transactions, receipts, logs or a batch.
     Heavy = 1,
+    /// The logs of several blocks, which are better split than held at once.
+    LogRange = 2,
 }
 
 impl Weight {
     fn max_mebibytes(self) -> usize {
-        [16, 128][self as usize]
+        [16, 128, 16][self as usize]
     }
 }
 
@@ -42,8 +44,8 @@ pub(super) struct Response {
 pub(super) struct Transport {
     config: EndpointConfig,
     client: Client,
-    shortest: [Duration; 2],
-    deadlines: Mutex<[Duration; 2]>,
+    shortest: [Duration; 3],
+    deadlines: Mutex<[Duration; 3]>,
 }
 
 impl Transport {
@@ -67,7 +69,7 @@ impl Transport {
             builder = builder.tls_certs_only([]);
         }
         let client = builder.build().map_err(|error| RpcConfigError::Client(root_cause(&error)))?;
-        let shortest = [deadline, deadline * 2];
+        let shortest = [deadline, deadline * 2, deadline * 4];
         Ok(Self { config, client, shortest, deadlines: Mutex::new(shortest) })
     }
 

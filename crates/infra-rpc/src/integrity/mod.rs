@@ -214,7 +214,7 @@ fn transaction(index: u32, tx: &WireTransaction, receipt: Option<&WireReceipt>) 
     }
 }
 
-fn append_logs(
+pub(crate) fn append_logs(
     logs: &mut Vec<Log>,
     block: BlockRef,
     tx_index: u32,

@@ -11,6 +11,8 @@ pub(crate) struct Quirks {
     pub state_sync: bool,
     /// A block may have logs of its own, which only `eth_getLogs` returns.
     pub block_logs: bool,
+    /// A log's `transactionIndex` is not its transaction's position in the block.
+    pub index_gaps: bool,
     /// The level to use when the config names none.
     pub integrity: Integrity,
 }
@@ -26,6 +28,7 @@ impl Quirks {
             gas_adds_up: ETHEREUM.contains(&id) || GNOSIS_AND_BSC.contains(&id),
             state_sync: POLYGON.contains(&id),
             block_logs: ZKSYNC_AND_CELO.contains(&id),
+            index_gaps: CRONOS_AND_HEDERA.contains(&id),
             integrity: if CRONOS_AND_HEDERA.contains(&id) {
                 Integrity::Lenient
             } else {

@@ -112,4 +112,9 @@ pub(crate) struct WireLog {
     pub block_hash: Option<B256>,
     pub transaction_hash: Option<B256>,
     pub removed: Option<bool>,
+    /// These three are used only from `eth_getLogs`; a receipt's logs take them from their block.
+    pub block_number: Option<Quantity<u64>>,
+    pub transaction_index: Option<Quantity<u64>>,
+    #[serde(default, deserialize_with = "time")]
+    pub block_timestamp: Option<u64>,
 }

@@ -20,6 +20,9 @@ pub enum Traffic {
 }
 
 impl Traffic {
+    /// The address that now and then announces a token, in varied traffic.
+    pub const FACTORY: Address = Address::repeat_byte(0xfa);
+
     /// The `index`th account of every simulated chain.
     pub fn account(index: u64) -> Address {
         Address::from_word(keccak256(index.to_be_bytes()))
@@ -57,8 +60,9 @@ fn varied(rng: &mut Rng) -> SimTx {
     let account = |rng: &mut Rng| Traffic::account(rng.u64(0..40));
     let failed = rng.u8(0..6) == 0;
     let event = |rng: &mut Rng| {
-        let (token, from, to) = (Traffic::token(rng.u64(0..3)), account(rng), account(rng));
-        match rng.u8(0..7) {
+        let (token, from, to) = (Traffic::token(rng.u64(0..4)), account(rng), account(rng));
+        match rng.u8(0..8) {
+            3 if rng.bool() => SimEvent::Created { factory: Traffic::FACTORY, child: token },
             0 => SimEvent::Erc721 { token, from, to, id: amount(rng) },
             1 => SimEvent::Erc1155 {
                 token,

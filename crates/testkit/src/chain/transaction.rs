@@ -47,6 +47,8 @@ pub enum SimEvent {
     Erc721 { token: Address, from: Address, to: Address, id: U256 },
     /// `TransferSingle` for one pair of id and amount, and otherwise `TransferBatch`.
     Erc1155 { token: Address, from: Address, to: Address, items: Vec<(U256, U256)> },
+    /// `Created(address indexed child)`, by which a factory announces a contract.
+    Created { factory: Address, child: Address },
     /// A log that is no token transfer.
     Other { address: Address, topics: Vec<B256>, data: Bytes },
 }
@@ -84,6 +86,9 @@ impl SimEvent {
                     vec![keccak256(signature), operator, from.into_word(), to.into_word()],
                     words(&data),
                 )
+            }
+            Self::Created { factory, child } => {
+                (factory, vec![keccak256("Created(address)"), child.into_word()], Bytes::new())
             }
             Self::Other { address, topics, data } => (address, topics.clone(), data.clone()),
         };

@@ -175,15 +175,9 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
         seed: K,
     ) -> Result<Option<K::Value>, Mistake> {
         let Some((key, node)) = self.0.first() else { return Ok(None) };
-        // A misplaced URL can end up as a key.
-        let shown = if key.chars().all(|c| c.is_alphanumeric() || "_-. ".contains(c)) {
-            key
-        } else {
-            "…"
-        };
         seed.deserialize(key.as_str().into_deserializer())
             .map(Some)
-            .map_err(|mistake: Mistake| mistake.within(shown, node.line))
+            .map_err(|mistake: Mistake| mistake.within(key, node.line))
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Mistake> {

@@ -31,7 +31,9 @@ impl Mistake {
     }
 
     /// Moves it under `step`, a key or an `[index]` whose value is on `line`.
-    fn within(mut self, step: &str, line: usize) -> Self {
+    pub(super) fn within(mut self, step: &str, line: usize) -> Self {
+        // A URL or a header can end up as a key, for want of a space.
+        let step = if step.contains([':', '/', '=']) { "…" } else { step };
         let dot = if self.key.is_empty() || self.key.starts_with('[') { "" } else { "." };
         self.key = format!("{step}{dot}{}", self.key);
         self.line.get_or_insert(line);
@@ -98,6 +100,31 @@ impl Node {
             weight,
             depth: 1 + children.iter().map(|child| child.1).max().unwrap_or(0),
         }
+    }
+
+    pub(super) fn line(&self) -> usize {
+        self.line
+    }
+
+    /// The entries of the list under `key`.
+    pub(super) fn list(&self, key: &str) -> &[Self] {
+        let Value::Map(entries) = &self.value else { return &[] };
+        match entries.iter().find(|entry| entry.0 == key).map(|entry| &entry.1) {
+            None | Some(Self { value: Value::Null, .. }) => &[],
+            Some(Self { value: Value::List(items), .. }) => items,
+            Some(single) => std::slice::from_ref(single),
+        }
+    }
+
+    /// This mapping, less `keys`.
+    pub(super) fn without(&self, keys: &[&str]) -> Self {
+        let Value::Map(entries) = &self.value else { return self.clone() };
+        Self::new(
+            self.line,
+            Value::Map(
+                entries.iter().filter(|entry| !keys.contains(&&*entry.0)).cloned().collect(),
+            ),
+        )
     }
 
     /// A mistake in the value at `key`, a path as in [`Mistake::key`], or else near it.

@@ -1,0 +1,35 @@
+use prism_domain::ports::StreamRegistry;
+
+use super::stored_network;
+use crate::{cli::ReplayArgs, config::suggest, error::Error, storage::Storage, terminal::Terminal};
+
+/// A running relay loses its next compare-and-set, and reads the new cursor.
+pub(super) async fn run(
+    storage: &Storage,
+    args: ReplayArgs,
+    terminal: &Terminal,
+) -> Result<(), Error> {
+    let (stream, from) = (&args.stream, args.from.0);
+    let cursors = storage.database.stream_statuses().await?;
+    let networks: Vec<_> =
+        cursors.iter().filter(|it| it.stream == *stream).map(|it| &it.network).collect();
+    let network = match (&args.network, networks.as_slice()) {
+        (_, []) => {
+            let known: Vec<_> = cursors.iter().map(|it| it.stream.as_str()).collect();
+            return Err(Error::Usage(format!(
+                "no stream `{stream}` has run here; {}",
+                suggest(stream.as_str(), &known)
+            )));
+        }
+        (None, [only]) => *only,
+        (Some(chosen), _) if networks.contains(&chosen) => chosen,
+        _ => {
+            let names: Vec<_> = networks.iter().map(|name| name.as_str()).collect();
+            return Err(Error::Usage(format!("give --network, as one of {}", names.join(", "))));
+        }
+    };
+    let chain_id = stored_network(&storage.database, network).await?.spec.chain_id;
+    storage.database.outbox(stream, chain_id).replay(from).await?;
+    terminal.say(format_args!("`{stream}` goes on from block {from} of `{network}`, with new ids"));
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! An entry of `contracts`.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    str::FromStr,
+    sync::Arc,
+};
+
+use prism_domain::{Address, ChainId, Contract, Emitters, Factory, Name};
+use serde::Deserialize;
+
+use super::{
+    Invalid, Network, abi,
+    values::{BadValue, CheckedAddress, Number, Parsed},
+};
+
+#[derive(Debug, Clone)]
+pub(crate) struct IndexedContract {
+    pub definition: Arc<Contract>,
+    pub safe_distance: SafeDistance,
+}
+
+/// How far to stay behind the head.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SafeDistance {
+    Usual,
+    Blocks(u64),
+}
+
+impl SafeDistance {
+    pub(crate) fn on(self, chain_id: ChainId) -> u64 {
+        match self {
+            Self::Usual => chain_id.usual_safe_distance(),
+            Self::Blocks(blocks) => blocks,
+        }
+    }
+}
+
+impl FromStr for SafeDistance {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        match (text.to_lowercase().as_str(), text.parse()) {
+            ("true" | "yes" | "on", _) => Ok(Self::Usual),
+            ("false" | "no" | "off", _) => Ok(Self::Blocks(0)),
+            (_, Ok(Number(blocks))) => Ok(Self::Blocks(blocks)),
+            _ => Err(BadValue("expected `true`, `false` or a number of blocks".into())),
+        }
+    }
+}
+
+/// A contract whose events get tables.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ContractSection {
+    /// Its tables are named after this.
+    name: Parsed<Name>,
+    /// Optional with one network.
+    network: Option<String>,
+    /// One address or many; absent means any.
+    #[serde(default, deserialize_with = "super::values::present")]
+    address: Option<Vec<Parsed<CheckedAddress>>>,
+    /// Where its addresses are announced.
+    factory: Option<FactorySection>,
+    /// A bare ABI, or a Foundry or Hardhat artifact.
+    abi: Option<PathBuf>,
+    /// Names or signatures from the ABI or, with no ABI, declarations. Absent means all.
+    events: Option<Vec<String>>,
+    /// The first block; absent means the network's.
+    start_block: Option<u64>,
+    /// Stay this many blocks behind the head; `true` is the chain's usual distance.
+    reorg_safe_distance: Option<Parsed<SafeDistance>>,
+}
+
+/// A contract that announces the contracts it creates.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct FactorySection {
+    /// One address or many.
+    address: Vec<Parsed<CheckedAddress>>,
+    /// The declaration of the event that announces a child.
+    event: String,
+    /// The parameter that holds the child's address.
+    parameter: String,
+}
+
+fn addresses(key: &str, list: Vec<Parsed<CheckedAddress>>) -> Result<BTreeSet<Address>, Invalid> {
+    match list.is_empty() {
+        true => Err(Invalid::new(key, "give at least one address")),
+        false => Ok(list.into_iter().map(|address| address.0.0).collect()),
+    }
+}
+
+impl ContractSection {
+    /// Adds the contract to its network.
+    pub(super) fn resolve(self, networks: &mut [Network], folder: &Path) -> Result<(), Invalid> {
+        let emitters = match (self.address, self.factory) {
+            (None, None) => Emitters::Any,
+            (Some(list), None) => Emitters::Listed(addresses("address", list)?),
+            (Some(_), Some(_)) => {
+                return Err(Invalid::new("factory", "give either `address` or `factory`"));
+            }
+            (None, Some(factory)) => {
+                let event = abi::declaration(&factory.event)
+                    .map_err(|why| Invalid::new("factory.event", why))?;
+                let factory = Factory::new(
+                    addresses("factory.address", factory.address)?,
+                    event,
+                    &factory.parameter,
+                );
+                Emitters::Children(Box::new(
+                    factory
+                        .map_err(|error| Invalid::new("factory.parameter", error.to_string()))?,
+                ))
+            }
+        };
+        let known = self
+            .abi
+            .map(|path| abi::read(&folder.join(path)))
+            .transpose()
+            .map_err(|why| Invalid::new("abi", why))?;
+        let events = abi::choose(known, self.events)?;
+        let definition = Contract::new(self.name.0, emitters, events, self.start_block)
+            .map_err(|error| Invalid::new("events", error.to_string()))?;
+
+        for other in
+            networks.iter().flat_map(|network| &network.contracts).map(|other| &other.definition)
+        {
+            let shares_table = other
+                .events
+                .iter()
+                .any(|theirs| definition.events.iter().any(|ours| ours.table() == theirs.table()));
+            if shares_table || other.name == definition.name {
+                return Err(Invalid::new(
+                    "name",
+                    format!(
+                        "it would share a name or a table with contract `{}`; rename one",
+                        other.name
+                    ),
+                ));
+            }
+        }
+        let at = match self.network {
+            Some(name) => {
+                super::find_network(networks, &name).map_err(|why| Invalid::new("network", why))?
+            }
+            None if networks.len() == 1 => 0,
+            None => {
+                return Err(Invalid::new(
+                    "network",
+                    "with several networks, say which one it is on",
+                ));
+            }
+        };
+        if networks[at].end_block.is_some_and(|end| self.start_block > Some(end)) {
+            return Err(Invalid::new("start_block", "it is above the network's `end_block`"));
+        }
+        let safe_distance =
+            self.reorg_safe_distance.map_or(SafeDistance::Blocks(0), |distance| distance.0);
+        networks[at]
+            .contracts
+            .push(IndexedContract { definition: Arc::new(definition), safe_distance });
+        Ok(())
+    }
+}

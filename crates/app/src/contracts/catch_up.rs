@@ -1,0 +1,223 @@
+//! Bringing one contract from its checkpoint up to the stored tip.
+
+use std::{collections::VecDeque, ops::RangeInclusive, sync::Arc};
+
+use prism_domain::{
+    BlockNumber, BlockRef, ChainError, Children, Condition, ContractBatch, Epoch, Position,
+    ports::{ChainSource, ChainStore, SourceError, SourceFault, StoreError},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Tracked,
+    children::ChildCache,
+    fetch::{PRELUDE, fetch_batch, witness_from},
+};
+use crate::follow::{Pace, failure_condition};
+
+/// Ranges are sized for about this many logs, which is under most providers' limit.
+const TARGET_LOGS: u64 = 6_000;
+const FIRST_SPAN: u64 = 16;
+const MAX_SPAN: u64 = 1_000_000;
+const IN_FLIGHT: usize = 4;
+/// A contract this close to where it may go has caught up.
+const LEVEL: u64 = 64;
+
+/// Where a contract stands.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct ContractProgress {
+    /// Its start, and the first block that its tables don't cover, as of `epoch`.
+    pub covered: std::ops::Range<BlockNumber>,
+    pub epoch: Epoch,
+    /// Whether it has caught up, and has its indexes.
+    pub level: bool,
+    pub undecoded_logs: u64,
+    pub trouble: Option<Condition>,
+}
+
+type Fetch = (RangeInclusive<BlockNumber>, AbortOnDropHandle<Result<ContractBatch, SourceError>>);
+
+pub(crate) struct CatchUp {
+    tracked: Tracked,
+    end_block: Option<BlockNumber>,
+    source: Arc<dyn ChainSource>,
+    store: Arc<dyn ChainStore>,
+    children: ChildCache,
+    span: u64,
+    /// Consecutive ranges being fetched ahead.
+    queue: VecDeque<Fetch>,
+    /// The ancestors of the network's first block, as far as they were needed.
+    prelude: Vec<BlockRef>,
+    progress: ContractProgress,
+}
+
+impl CatchUp {
+    pub(crate) fn new(
+        tracked: Tracked,
+        end_block: Option<BlockNumber>,
+        source: Arc<dyn ChainSource>,
+        store: Arc<dyn ChainStore>,
+    ) -> Self {
+        let (children, queue, prelude, progress) = <_>::default();
+        Self {
+            tracked,
+            end_block,
+            source,
+            store,
+            children,
+            span: FIRST_SPAN,
+            queue,
+            prelude,
+            progress,
+        }
+    }
+
+    /// Commits at most one batch. Dropping it at any point loses nothing.
+    pub(crate) async fn step(&mut self) -> (ContractProgress, Pace) {
+        let outcome = self.advance().await;
+        self.progress.trouble = match &outcome {
+            // A reorg that the follower has yet to see, or another instance.
+            Ok(_) | Err(ChainError::Store(StoreError::Conflict)) => None,
+            Err(error) => Some(failure_condition(error.clone(), Some(self.progress.covered.end))),
+        };
+        if outcome.is_err() {
+            self.queue.clear();
+        }
+        (self.progress.clone(), outcome.unwrap_or(Pace::Retry))
+    }
+
+    async fn advance(&mut self) -> Result<Pace, ChainError> {
+        let Tracked { contract, fingerprint, distance } = self.tracked.clone();
+        let (position, checkpoints) = self.store.checkpoints().await?;
+        let checkpoint = checkpoints
+            .iter()
+            .find(|it| it.contract == contract.name && *it.fingerprint == *fingerprint);
+        let checkpoint = checkpoint.ok_or_else(|| {
+            StoreError::Refused(
+                "it was reindexed with another definition; restart prism with that config".into(),
+            )
+        })?;
+        let next = checkpoint.next_block;
+        if position.epoch != self.progress.epoch
+            || self.queue.front().is_some_and(|(range, _)| *range.start() != next)
+        {
+            self.queue.clear();
+            self.prelude.clear();
+        }
+        (self.progress.covered, self.progress.epoch) =
+            (checkpoint.start_block..next, position.epoch);
+        self.progress.undecoded_logs = checkpoint.undecoded_logs;
+
+        // Both are exclusive: where it may go in the end, and where it may go now.
+        let goal = position
+            .head
+            .map_or(0, |head| (head + 1).saturating_sub(distance))
+            .min(self.end_block.map_or(u64::MAX, |end| end + 1));
+        let reach = goal.min(position.tip.map_or(0, |tip| tip.number + 1));
+        self.progress.level &= next + LEVEL >= goal;
+        if next >= reach {
+            if !self.progress.level && position.tip.is_some() && next + LEVEL >= goal {
+                self.store.finish_catching_up(&contract).await?;
+                self.progress.level = true;
+            }
+            return Ok(Pace::Poll);
+        }
+
+        let known = self.children.at(&*self.store, &contract, position.epoch, checkpoint).await?;
+        self.fill_queue(next..reach, &known, witness_from(&position));
+        let Some((asked, fetch)) = self.queue.pop_front() else { return Ok(Pace::Poll) };
+        let batch = fetch
+            .await
+            .map_err(|panic| self.fault(SourceFault::Unavailable(panic.to_string())))??;
+        self.resize(&asked, &batch);
+        self.tie_to_first_block(&batch, &position).await?;
+        self.store.commit(&batch, position.epoch).await?;
+        self.progress.covered.end = batch.range.end() + 1;
+        Ok(Pace::Now)
+    }
+
+    fn fill_queue(
+        &mut self,
+        wanted: std::ops::Range<BlockNumber>,
+        known: &Arc<Children>,
+        witness_from: BlockNumber,
+    ) {
+        // What a factory's range asks for depends on the children of the one before.
+        let depth = if self.tracked.contract.factory_filter().is_some() { 1 } else { IN_FLIGHT };
+        loop {
+            let first = self.queue.back().map_or(wanted.start, |(range, _)| range.end() + 1);
+            if first >= wanted.end || self.queue.len() >= depth {
+                return;
+            }
+            let range = first..=wanted.end.min(first + self.span) - 1;
+            let (source, tracked, known, asked) =
+                (self.source.clone(), self.tracked.clone(), known.clone(), range.clone());
+            let fetch = tokio::spawn(async move {
+                fetch_batch(&*source, &tracked, &known, asked, witness_from).await
+            });
+            self.queue.push_back((range, AbortOnDropHandle::new(fetch)));
+        }
+    }
+
+    /// Follows the density of logs, and what the endpoint was willing to answer.
+    fn resize(&mut self, asked: &RangeInclusive<BlockNumber>, batch: &ContractBatch) {
+        let covered = batch.range.end() - batch.range.start() + 1;
+        let logs = batch
+            .blocks
+            .iter()
+            .map(|block| block.events.len() + block.raw_logs.len())
+            .sum::<usize>()
+            + batch.children.len();
+        let fitting = (covered * TARGET_LOGS / (logs as u64).max(1)).clamp(1, MAX_SPAN);
+        self.span = if batch.range == *asked {
+            fitting.min(self.span.max(covered * 4))
+        } else {
+            fitting.min(covered)
+        };
+    }
+
+    /// No stored hash vouches for a block below the network's start. One that isn't final has to
+    /// be an ancestor of the first stored block.
+    async fn tie_to_first_block(
+        &mut self,
+        batch: &ContractBatch,
+        position: &Position,
+    ) -> Result<(), ChainError> {
+        let start = position.start_block;
+        let loose =
+            position.finalized.map_or(0, |block| block + 1).max(start.saturating_sub(PRELUDE))
+                ..start;
+        let blocks: Vec<_> = batch
+            .blocks
+            .iter()
+            .map(|block| block.id)
+            .filter(|id| loose.contains(&id.number))
+            .collect();
+        let Some(lowest) = blocks.first() else { return Ok(()) };
+        if self.prelude.first().is_none_or(|known| known.number > lowest.number) {
+            self.prelude = self
+                .source
+                .headers(lowest.number..=start)
+                .await?
+                .iter()
+                .map(|header| header.id())
+                .collect();
+        }
+        let is_ancestor = |id: &BlockRef| {
+            self.prelude
+                .binary_search_by_key(&id.number, |it| it.number)
+                .is_ok_and(|at| self.prelude[at] == *id)
+        };
+        if self.store.hashes(start..=start).await?.last() != self.prelude.last()
+            || !blocks.iter().all(is_ancestor)
+        {
+            self.prelude.clear();
+            return Err(StoreError::Conflict.into());
+        }
+        Ok(())
+    }
+
+    fn fault(&self, fault: SourceFault) -> SourceError {
+        SourceError { endpoint: self.source.endpoint(), fault }
+    }
+}

@@ -1,0 +1,59 @@
+//! When to try again, and when to say so again.
+
+use std::time::{Duration, Instant};
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+
+/// When to take the next step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pace {
+    Now,
+    /// At the next poll or signal.
+    Poll,
+    /// Soon, but not on a signal: a doubt is settled by time passing.
+    Doubt,
+    /// After a pause that grows with each failure.
+    Retry,
+}
+
+/// Pauses that double, up to a limit.
+pub(crate) struct Backoff {
+    next: Duration,
+    longest: Duration,
+}
+
+impl Backoff {
+    pub(crate) fn up_to(longest: Duration) -> Self {
+        Self { next: FIRST_RETRY, longest }
+    }
+
+    pub(crate) fn next(&mut self) -> Duration {
+        let pause = self.next;
+        self.next = (pause * 2).min(self.longest);
+        pause
+    }
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self::up_to(LONGEST_RETRY)
+    }
+}
+
+/// Keeps a lasting trouble from flooding the log.
+#[derive(Default)]
+pub(crate) struct Complaints(Option<(String, Instant)>);
+
+impl Complaints {
+    /// True at first, then every few seconds if the wording changes, or else once a minute.
+    pub(crate) fn is_due(&mut self, complaint: &str) -> bool {
+        let due = self.0.as_ref().is_none_or(|(last, at)| {
+            at.elapsed().as_secs() >= if last == complaint { 60 } else { 5 }
+        });
+        if due {
+            self.0 = Some((complaint.to_owned(), Instant::now()));
+        }
+        due
+    }
+}

@@ -1,0 +1,154 @@
+//! The loops of one network: its follower, its contracts and its signal sources.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use prism_domain::{
+    Activity, Condition, NetworkSpec,
+    ports::{ChainSource, NetworkRegistry, SignalSource, SourceFault, StoreError},
+};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::{
+    Backoff, Callbacks, ChainClaims, Follower, Inbox, Pace, Progress, Wiring, failure_condition,
+    register, signals,
+};
+use crate::{
+    config::Network,
+    contracts::{CatchUp, Tracked},
+    error::Error,
+};
+
+/// The longest pause between the polls that settle a doubt.
+const DOUBT_PAUSE: Duration = Duration::from_millis(250);
+/// For what no doorbell announces, such as a reindex.
+const CONTRACT_POLL: Duration = Duration::from_secs(2);
+
+/// A network and the adapters that serve it.
+#[derive(Clone)]
+pub(crate) struct NetworkTask {
+    pub network: Network,
+    pub source: Arc<dyn ChainSource>,
+    pub signals: Vec<Arc<dyn SignalSource>>,
+    pub registry: Arc<dyn NetworkRegistry>,
+    pub callbacks: Callbacks,
+    pub claims: ChainClaims,
+    pub progress: watch::Sender<Progress>,
+    /// Rung after each commit.
+    pub doorbell: watch::Sender<()>,
+}
+
+impl NetworkTask {
+    /// Follows the chain until it is dropped, or meets something that only the operator can mend.
+    pub(crate) async fn run(&self) -> Result<Infallible, Error> {
+        let (spec, inbox) = (self.register().await?, Arc::new(Inbox::default()));
+        let listeners = self
+            .signals
+            .iter()
+            .map(|source| signals::supervise(&**source, &inbox, self.progress.subscribe()));
+        let contracts = self
+            .network
+            .contracts
+            .iter()
+            .map(|contract| self.catch_up(&spec, Tracked::new(contract, spec.chain_id)));
+        Ok(tokio::join!(
+            self.follow(&spec, inbox.clone()),
+            join_all(listeners),
+            join_all(contracts)
+        )
+        .0)
+    }
+
+    async fn register(&self) -> Result<NetworkSpec, Error> {
+        let mut retry = Backoff::default();
+        loop {
+            let error =
+                match register(&self.network, &*self.source, &*self.registry, &self.claims).await {
+                    Err(Error::Source(error))
+                        if !matches!(error.fault, SourceFault::WrongChain { .. }) =>
+                    {
+                        error.into()
+                    }
+                    Err(Error::Store(error @ StoreError::Unavailable(_))) => error.into(),
+                    outcome => return outcome,
+                };
+            self.publish(failure_condition(error, None), None);
+            sleep(retry.next()).await;
+        }
+    }
+
+    async fn follow(&self, spec: &NetworkSpec, inbox: Arc<Inbox>) -> Infallible {
+        let wiring = Wiring {
+            source: self.source.clone(),
+            store: self.registry.chain(spec.chain_id),
+            inbox: inbox.clone(),
+            callbacks: self.callbacks.clone(),
+            doorbell: self.doorbell.clone(),
+        };
+        let (mut follower, mut retry) =
+            (Follower::new(&self.network, spec, wiring), Backoff::default());
+        loop {
+            let (condition, pace) = follower.step().await;
+            self.publish(condition, follower.position());
+            let poll = self.network.poll_interval;
+            match pace {
+                Pace::Doubt => sleep(poll.min(DOUBT_PAUSE)).await,
+                Pace::Retry => sleep(retry.next()).await,
+                Pace::Now => retry = Backoff::default(),
+                Pace::Poll => {
+                    retry = Backoff::default();
+                    let _ = timeout(poll, inbox.woken()).await;
+                }
+            }
+        }
+    }
+
+    async fn catch_up(&self, spec: &NetworkSpec, tracked: Tracked) {
+        let name = tracked.contract.name.clone();
+        let mut worker = CatchUp::new(
+            tracked,
+            self.network.end_block,
+            self.source.clone(),
+            self.registry.chain(spec.chain_id),
+        );
+        let (mut doorbell, mut progress, mut retry) =
+            (self.doorbell.subscribe(), self.progress.subscribe(), Backoff::default());
+        loop {
+            // The node of a halted network may be on another chain altogether.
+            let _ = progress
+                .wait_for(|now| {
+                    now.position.is_some_and(|at| at.tip.is_some())
+                        && now.follower.activity != Activity::Halted
+                })
+                .await;
+            doorbell.mark_unchanged();
+            let (state, pace) = worker.step().await;
+            self.progress.send_if_modified(|progress| {
+                progress.contracts.insert(name.clone(), state.clone()) != Some(state)
+            });
+            if pace == Pace::Retry {
+                sleep(retry.next()).await;
+                continue;
+            }
+            retry = Backoff::default();
+            match pace {
+                Pace::Now => self.doorbell.send_replace(()),
+                _ => drop(timeout(CONTRACT_POLL, doorbell.changed()).await),
+            }
+        }
+    }
+
+    fn publish(&self, condition: Condition, position: Option<prism_domain::Position>) {
+        self.progress.send_if_modified(|progress| {
+            if progress.position != position {
+                self.doorbell.send_replace(());
+            }
+            let changed = (&progress.follower, progress.position) != (&condition, position);
+            (progress.follower, progress.position) = (condition, position);
+            changed
+        });
+    }
+}

@@ -1,0 +1,309 @@
+//! Contract events, by both ways of getting logs.
+
+use prism_domain::{Activity, Address, B256, RollbackCause, U256, ports::StoreError};
+use prism_testkit::{Effect, Fault, SimChain, SimEvent, SimTx, Tables, Traffic};
+use serde_json::{Value, json};
+
+use super::{
+    expected_events::Kind::{self, Any, Coin, Pool},
+    story::{Story, chain},
+};
+
+const LOGS: &str = "eth_getLogs";
+const EVENTS_ONLY: &str = "index: []";
+
+async fn indexing(chain: SimChain, settings: &str, kind: Kind, contract_settings: &str) -> Story {
+    Story::with(chain, settings, &format!("contracts: [{}]", kind.config(contract_settings))).await
+}
+
+async fn assert_events(story: &mut Story, kind: Kind, first: u64, distance: u64) {
+    story.settle().await;
+    let (chain, mut expected) = (story.node.chain(), Tables::default());
+    kind.expect(&chain, first..=chain.head().number - distance, &mut expected);
+    assert!(!expected.0.is_empty(), "the chain has no such event");
+    assert_eq!(story.db.dump(31337, &[kind.table()]).await.difference_from(&expected), None);
+}
+
+fn bound(params: &Value, name: &str) -> u64 {
+    params[0][name].as_str().map_or(0, |number| u64::from_str_radix(&number[2..], 16).unwrap())
+}
+
+/// Old enough that its start is neither recent nor reversible.
+fn long_chain() -> SimChain {
+    let mut chain = chain(500);
+    chain.finalized = Some(480);
+    chain
+}
+
+#[tokio::test]
+async fn with_whole_blocks_events_come_from_the_receipts_in_the_same_commit() {
+    let mut story = indexing(chain(40), "", Pool, "").await;
+    story.catch_up().await;
+    story.node.update(|chain| chain.reorg(30, 35));
+    story.catch_up().await;
+    assert_eq!(story.db.text("SELECT next_block FROM contracts").await, "46");
+    assert_events(&mut story, Pool, 0, 0).await;
+    assert_eq!(story.node.calls(LOGS), [Value::Null; 0]);
+}
+
+#[tokio::test]
+async fn with_events_only_final_headers_are_left_out() {
+    let mut story = indexing(long_chain(), EVENTS_ONLY, Coin, "").await;
+    assert_events(&mut story, Coin, 0, 0).await;
+    assert_eq!(
+        story.db.text("SELECT min(block_number) || '-' || count(*) FROM blocks").await,
+        "480-21"
+    );
+
+    story.node.update(|chain| chain.reorg(20, 22));
+    assert_events(&mut story, Coin, 0, 0).await;
+    story.store().delete_above_block(100, RollbackCause::Manual).await.unwrap();
+    assert_events(&mut story, Coin, 0, 0).await;
+}
+
+#[tokio::test]
+async fn a_contract_added_later_backfills_while_the_rest_stay_at_the_head() {
+    let mut story = indexing(chain(60), "", Coin, "").await;
+    story.settle().await;
+    story
+        .reconfigure(
+            "",
+            &format!("contracts: [{}, {}]", Coin.config(""), Any.config("start_block: 7")),
+        )
+        .await;
+    story.node.update(|chain| chain.mine(5));
+    story.catch_up().await;
+    assert_eq!(
+        story
+            .db
+            .text("SELECT string_agg(name || next_block, ' ' ORDER BY name) FROM contracts")
+            .await,
+        "Any7 Coin66"
+    );
+    assert_events(&mut story, Any, 7, 0).await;
+}
+
+#[tokio::test]
+async fn ranges_adapt_to_a_limit_however_it_is_worded() {
+    for refusal in [
+        "this block range should work: [0x0, 0x9]",
+        "this block range should work: [0x999, 0x1]",
+        "nope",
+    ] {
+        let mut story = indexing(long_chain(), EVENTS_ONLY, Any, "").await;
+        let too_wide = |params: &Value| bound(params, "toBlock") - bound(params, "fromBlock") >= 20;
+        story.node.inject(Fault::on(LOGS, Effect::error(-32000, refusal)).when(too_wide));
+        assert_events(&mut story, Any, 0, 0).await;
+        let calls = story.node.calls(LOGS);
+        assert!(
+            calls.iter().filter(|params| too_wide(params)).count() * 3 < calls.len(),
+            "the limit is remembered"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_lagging_backends_short_answer_is_completed_or_refused() {
+    let mut lagging = chain(100);
+    lagging.fork(20);
+    let mut story = indexing(chain(100), EVENTS_ONLY, Coin, "").await;
+    story.node.inject(Fault::on(LOGS, Effect::Backend(lagging.into())));
+    assert_events(&mut story, Coin, 0, 0).await;
+
+    let mut story = indexing(long_chain(), EVENTS_ONLY, Any, "").await;
+    story.node.inject(Fault::on(LOGS, Effect::Result(json!([]))));
+    story.catch_up().await;
+    let trouble = story.contracts[0].step().await.0.trouble.unwrap();
+    assert!(trouble.reason.unwrap().contains("eth_getLogs left out the logs of block"));
+    story.node.heal();
+    assert_events(&mut story, Any, 0, 0).await;
+}
+
+#[tokio::test]
+async fn no_range_goes_past_the_endpoints_head_and_no_rival_log_is_stored() {
+    let mut story = indexing(chain(40), EVENTS_ONLY, Any, "").await;
+    story.catch_up().await;
+    let ahead = story.node.update(|chain| chain.fork(10));
+    story.restart().await;
+    for _ in 0..6 {
+        story.contracts[0].step().await;
+    }
+    assert_eq!(
+        story.node.calls(LOGS).iter().map(|params| bound(params, "toBlock")).max(),
+        Some(30)
+    );
+
+    let mut rival = (*story.node.chain()).clone();
+    rival.mine(10);
+    story.node.update(|chain| chain.restore(ahead));
+    story.node.inject(Fault::on(LOGS, Effect::Backend(rival.into())).times(3));
+    assert_events(&mut story, Any, 0, 0).await;
+    assert_eq!(story.node.faults_left(), 0);
+}
+
+#[tokio::test]
+async fn the_time_comes_from_the_header_when_logs_lack_it() {
+    let mut story = indexing(long_chain(), EVENTS_ONLY, Coin, "").await;
+    let undated = Effect::edit(|logs| {
+        logs.as_array_mut().unwrap().iter_mut().for_each(|log| log["blockTimestamp"] = Value::Null)
+    });
+    story.node.inject(Fault::on(LOGS, undated));
+    assert_events(&mut story, Coin, 0, 0).await;
+}
+
+#[tokio::test]
+async fn a_safe_distance_is_kept_and_a_deeper_reorg_is_still_corrected() {
+    for settings in ["", EVENTS_ONLY] {
+        let mut story = indexing(chain(40), settings, Any, "reorg_safe_distance: 10").await;
+        assert_events(&mut story, Any, 0, 10).await;
+        story.node.update(|chain| chain.reorg(3, 3));
+        story.step_until(|story, _| story.follower.position().unwrap().epoch.0 == 1).await;
+        assert_eq!(story.db.text("SELECT next_block FROM contracts").await, "31");
+        story.node.update(|chain| chain.reorg(25, 26));
+        assert_events(&mut story, Any, 0, 10).await;
+    }
+}
+
+#[tokio::test]
+async fn events_before_the_networks_start_survive_a_reorg_there() {
+    let mut chain = chain(60);
+    chain.finalized = Some(30);
+    let mut story = indexing(chain, "start_block: latest", Any, "start_block: 5").await;
+    assert_events(&mut story, Any, 5, 0).await;
+    story.node.update(|chain| chain.reorg(20, 22));
+    assert_events(&mut story, Any, 5, 0).await;
+    assert_eq!(story.db.reorgs().await, "parent_hash:30+30");
+}
+
+#[tokio::test]
+async fn a_changed_definition_is_refused_until_it_is_reindexed() {
+    let mut story = indexing(chain(30), "", Any, "").await;
+    story.settle().await;
+    let mut changed = (*story.config.networks[0].contracts[0].definition).clone();
+    changed.start_block = Some(12);
+    let Err(StoreError::Refused(message)) = story.store().register_contract(&changed, false).await
+    else {
+        panic!("it was accepted")
+    };
+    assert!(message.contains("`prism reindex --contract Any`"), "{message}");
+
+    story.store().register_contract(&changed, true).await.unwrap();
+    story.reconfigure("", &format!("contracts: [{}]", Any.config("start_block: 12"))).await;
+    assert_events(&mut story, Any, 12, 0).await;
+    assert_eq!(story.db.reorgs().await, "");
+}
+
+#[tokio::test]
+async fn misfits_are_kept_and_counted_and_roll_back_with_everything_else() {
+    let mut story = indexing(chain(40), "", Any, "").await;
+    let tally = "SELECT undecoded_logs || ' ' || (SELECT count(*) FROM raw_logs WHERE reason LIKE 'it has 4 topics%') FROM contracts";
+    for _ in 0..2 {
+        story.settle().await;
+        let nfts = Tables::expected(story.node.chain().blocks())
+            .rows("token_transfers")
+            .filter(|row| row["standard"] == "erc721")
+            .count();
+        assert_eq!(story.db.text(tally).await, format!("{nfts} {nfts}"));
+        story.node.update(|chain| chain.reorg(30, 31));
+    }
+
+    let tables = ["events.any_transfer", "raw_logs", "contracts", "blocks"];
+    let before = story.db.dump(31337, &tables).await;
+    for (operation, table) in [
+        ("DELETE", "events.any_transfer"),
+        ("DELETE", "raw_logs"),
+        ("DELETE", "factory_children"),
+        ("DELETE", "event_blocks"),
+        ("UPDATE", "contracts"),
+    ] {
+        story.db.sabotage(operation, table).await;
+        assert_eq!(story.step().await.activity, Activity::Waiting);
+        story.db.repair().await;
+        assert_eq!(story.db.dump(31337, &tables).await, before, "{table}");
+    }
+}
+
+fn emitting(events: Vec<SimEvent>) -> Vec<SimTx> {
+    vec![SimTx { events, ..SimTx::default() }]
+}
+
+fn paid_by(token: Address) -> SimEvent {
+    SimEvent::Erc20 { token, from: token, to: token, amount: U256::from(1) }
+}
+
+#[tokio::test]
+async fn a_child_counts_from_its_creation_block_and_is_forgotten_with_it() {
+    for settings in ["", EVENTS_ONLY] {
+        let (child, mut chain) = (Traffic::token(9), chain(0));
+        chain.mine_block(emitting(vec![paid_by(child)]));
+        chain.mine_block(emitting(vec![
+            paid_by(child),
+            SimEvent::Created { factory: Traffic::FACTORY, child },
+        ]));
+        chain.mine_block(emitting(vec![paid_by(child)]));
+        let mut story = indexing(chain, settings, Pool, "").await;
+        story.settle().await;
+        let blocks = "SELECT string_agg(block_number::text, ' ' ORDER BY block_number) FROM events.pool_transfer";
+        assert_eq!(story.db.text(blocks).await, "2 3");
+
+        story.node.update(|chain| {
+            chain.fork(2);
+            (0..3).for_each(|_| {
+                chain.mine_block(emitting(vec![
+                    paid_by(child),
+                    SimEvent::Created { factory: child, child },
+                ]))
+            });
+        });
+        story.settle().await;
+        assert_eq!(
+            (
+                story.db.text(blocks).await,
+                story.db.text("SELECT count(*) FROM factory_children").await
+            ),
+            (String::new(), "0".into())
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_factory_may_have_a_hundred_thousand_children() {
+    let child = |index: u64| Address::from_word(U256::from(index).into());
+    let mut chain = chain(0);
+    for block in 0..20 {
+        let words = [32, 5_000]
+            .into_iter()
+            .chain(block * 5_000..(block + 1) * 5_000)
+            .flat_map(|word| B256::from(U256::from(word)).0);
+        let topics = vec![alloy_primitives::keccak256("Many(address[])")];
+        let announcement =
+            SimEvent::Other { address: Traffic::FACTORY, topics, data: words.collect() };
+        chain.mine_block(emitting(vec![
+            announcement,
+            paid_by(child(block)),
+            paid_by(child(99_999)),
+            paid_by(child(100_000)),
+        ]));
+    }
+    let factory = format!(
+        "factory: {{ address: {}, event: 'Many(address[] all)', parameter: all }}",
+        Traffic::FACTORY
+    );
+    let contracts = format!(
+        "contracts: [{{ name: Pool, {factory}, events: {} }}]",
+        super::expected_events::TRANSFER
+    );
+    for settings in ["", EVENTS_ONLY] {
+        let mut story = Story::with(chain.clone(), settings, &contracts).await;
+        story.settle().await;
+        assert_eq!(story.db.text("SELECT count(*) FROM factory_children").await, "100000");
+        assert_eq!(story.db.text("SELECT count(*) FROM events.pool_transfer").await, "21");
+        assert!(
+            story
+                .node
+                .calls(LOGS)
+                .iter()
+                .all(|params| params[0]["address"].as_array().map_or(0, Vec::len) <= 1_000)
+        );
+    }
+}

@@ -1,0 +1,30 @@
+//! The testkit's contract suite, against each sink's real destination.
+
+#[cfg(feature = "csv")]
+mod csv_files;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "rabbitmq")]
+mod rabbitmq;
+#[cfg(feature = "redis")]
+mod redis_streams;
+#[cfg(feature = "sns")]
+mod sns;
+#[cfg(feature = "webhook")]
+mod webhook;
+
+use prism_domain::{BlockRef, ChainId, Composer, Epoch, Message};
+
+fn options<T: serde::de::DeserializeOwned>(keys: serde_json::Value) -> T {
+    serde_json::from_value(keys).unwrap()
+}
+
+fn one_message() -> [Message; 1] {
+    let composer = Composer {
+        scope: String::new(),
+        network: "test".parse().unwrap(),
+        chain_id: ChainId(1),
+        max_bytes: 1_000,
+    };
+    [composer.finalized(BlockRef { number: 1, hash: <_>::default() }, Epoch(0))]
+}

@@ -1,0 +1,196 @@
+//! Reading what follows a cursor.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use prism_domain::{
+    BlockNumber, BlockRef, BlockRows, Cursor, Epoch, Header, Position, StoredBlock, Subscription,
+    ports::Backlog,
+};
+use sqlx::AssertSqlSafe;
+
+use super::PgOutbox;
+use crate::{
+    chain::{reorg_log, rows},
+    contracts::{read_checkpoints, tables},
+    sql::{ReadColumn, Result, Tx, int, query},
+};
+
+/// A page ends with the block in which one of its tables reaches this many rows.
+const PAGE_ROWS: i64 = 4_000;
+
+/// Each block with events: its hash and time, wherever they are kept.
+const KNOWN_BLOCKS: &str = "(SELECT chain_id, block_number, block_hash, block_time FROM blocks UNION ALL SELECT * FROM event_blocks) known";
+
+impl PgOutbox {
+    pub(super) async fn backlog(
+        &self,
+        tx: &mut Tx,
+        subscription: &Subscription,
+        position: &Position,
+        cursor: Cursor,
+        blocks: u64,
+    ) -> Result<Backlog> {
+        if cursor.epoch < position.epoch {
+            let settled = cursor.epoch < position.settled_epoch;
+            let reorg = if settled {
+                reorg_log::read_after(tx, self.chain_id, cursor.epoch).await?
+            } else {
+                None
+            };
+            return Ok(reorg.map_or(Backlog::Empty, Backlog::Reorg));
+        }
+        // Before the blocks, which may never run out.
+        let announceable = position.finalized.min(cursor.next_block.checked_sub(1));
+        if let Some(last) =
+            announceable.filter(|last| subscription.notify_finalized && *last >= cursor.next_final)
+            && let Some(block) = self.newest_block(tx, cursor.next_final..last + 1).await?
+        {
+            let epochs = self.epochs(tx, &(block.number..block.number + 1)).await?;
+            return Ok(Backlog::Finalized(block, epochs.of(block.number)));
+        }
+
+        let checkpoints = if subscription.events.is_empty() {
+            Vec::new()
+        } else {
+            read_checkpoints(tx, self.chain_id).await?
+        };
+        let ready = subscription
+            .ready(position, &checkpoints)
+            .map(|ready| ready.start.max(cursor.next_block)..ready.end);
+        let Some(mut range) = ready.filter(|range| !range.is_empty()) else {
+            return Ok(Backlog::Empty);
+        };
+        if range.end - range.start > 1 {
+            range.end = self.page_end(tx, subscription, &range, blocks).await?;
+        }
+        Ok(Backlog::Blocks {
+            blocks: self.blocks(tx, subscription, &range).await?,
+            next_block: range.end,
+        })
+    }
+
+    async fn page_end(
+        &self,
+        tx: &mut Tx,
+        subscription: &Subscription,
+        range: &Range<BlockNumber>,
+        blocks: u64,
+    ) -> Result<BlockNumber> {
+        let built_in = subscription.tables.iter().map(|table| (table.to_string(), PAGE_ROWS));
+        let events = subscription
+            .events
+            .iter()
+            .map(|(_, event)| (self.database.event_table(event.table()), PAGE_ROWS));
+        let mut end = range.end;
+        for (table, rows) in
+            [(KNOWN_BLOCKS.to_owned(), int(blocks))].into_iter().chain(built_in).chain(events)
+        {
+            let select = query(AssertSqlSafe(format!(
+                "SELECT block_number FROM {table} WHERE chain_id = $1 AND block_number >= $2 AND block_number < $3
+                 ORDER BY block_number OFFSET $4 - 1 LIMIT 1"
+            )));
+            let select =
+                select.bind(int(self.chain_id.0)).bind(int(range.start)).bind(int(end)).bind(rows);
+            if let Some(row) = select.fetch_optional(&mut **tx).await? {
+                end = row.read::<u64>("block_number")? + 1;
+            }
+        }
+        Ok(end)
+    }
+
+    async fn blocks(
+        &self,
+        tx: &mut Tx,
+        subscription: &Subscription,
+        range: &Range<BlockNumber>,
+    ) -> Result<Vec<StoredBlock>> {
+        let (inclusive, included) =
+            (range.start..=range.end - 1, Vec::from_iter(subscription.tables.iter().copied()));
+        let stored = |rows: BlockRows| StoredBlock {
+            epoch: Epoch(0),
+            has_header: !rows.header.hash.is_zero(),
+            rows,
+            events: Vec::new(),
+        };
+        let built_in = rows::read(tx, self.chain_id, &inclusive, &included).await?;
+        let mut blocks: BTreeMap<_, _> =
+            built_in.into_iter().map(|(number, rows)| (number, stored(rows))).collect();
+        for (contract, event) in &subscription.events {
+            for (number, row) in
+                tables::read(tx, &self.database, self.chain_id, event, &inclusive).await?
+            {
+                let blank = || stored(BlockRows::new(Header { number, ..Header::default() }));
+                blocks.entry(number).or_insert_with(blank).events.push((contract.clone(), row));
+            }
+        }
+        if blocks.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        let select = query(AssertSqlSafe(format!(
+            "SELECT block_number, block_hash, extract(epoch FROM block_time)::bigint AS block_time
+             FROM {KNOWN_BLOCKS} WHERE chain_id = $1 AND block_number >= $2 AND block_number < $3"
+        )));
+        let known = select
+            .bind(int(self.chain_id.0))
+            .bind(int(range.start))
+            .bind(int(range.end))
+            .fetch_all(&mut **tx)
+            .await?;
+        let epochs = self.epochs(tx, range).await?;
+        for row in known {
+            let number = row.read("block_number")?;
+            let Some(block) = blocks.get_mut(&number) else { continue };
+            block.epoch = epochs.of(number);
+            (block.rows.header.hash, block.rows.header.timestamp) =
+                (row.read("block_hash")?, row.read("block_time")?);
+        }
+        Ok(blocks.into_values().collect())
+    }
+
+    async fn newest_block(
+        &self,
+        tx: &mut Tx,
+        range: Range<BlockNumber>,
+    ) -> Result<Option<BlockRef>> {
+        let select = query(AssertSqlSafe(format!(
+            "SELECT block_number, block_hash FROM {KNOWN_BLOCKS}
+             WHERE chain_id = $1 AND block_number >= $2 AND block_number < $3 ORDER BY block_number DESC LIMIT 1"
+        )));
+        let select = select.bind(int(self.chain_id.0)).bind(int(range.start)).bind(int(range.end));
+        select.fetch_optional(&mut **tx).await?.as_ref().map(crate::chain::block_ref).transpose()
+    }
+
+    async fn epochs(&self, tx: &mut Tx, range: &Range<BlockNumber>) -> Result<Epochs> {
+        let select = query(
+            "(SELECT fork_block, epoch FROM reorgs WHERE chain_id = $1 AND fork_block < $2 ORDER BY epoch DESC LIMIT 1)
+             UNION ALL
+             SELECT fork_block, epoch FROM reorgs WHERE chain_id = $1 AND fork_block >= $2 AND fork_block < $3",
+        );
+        let rows = select
+            .bind(int(self.chain_id.0))
+            .bind(int(range.start))
+            .bind(int(range.end))
+            .fetch_all(&mut **tx)
+            .await?;
+        rows.iter()
+            .map(|row| Ok((row.read("fork_block")?, row.read("epoch")?)))
+            .collect::<Result<_>>()
+            .map(Epochs)
+    }
+}
+
+/// Reorgs, as fork block and epoch.
+struct Epochs(Vec<(BlockNumber, Epoch)>);
+
+impl Epochs {
+    /// A stored block came after every reorg that forked below it, and before every later one.
+    fn of(&self, block: BlockNumber) -> Epoch {
+        self.0
+            .iter()
+            .filter(|(fork, _)| *fork < block)
+            .map(|(_, epoch)| *epoch)
+            .max()
+            .unwrap_or_default()
+    }
+}

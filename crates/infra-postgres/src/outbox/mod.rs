@@ -1,0 +1,193 @@
+//! Stream cursors. The tables that they point into are the outbox.
+
+mod backlog;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use prism_domain::{
+    Address, BlockNumber, ChainId, Cursor, Delivery, Name, Position, StreamStart, StreamStatus,
+    Subscription, Watchlists,
+    ports::{Outbox, Page, StoreError, StreamRegistry},
+};
+use sqlx::postgres::PgRow;
+
+use crate::{
+    Database,
+    registry::read_network,
+    sql::{ReadColumn, Result, Statement, int, port, query},
+};
+
+struct PgOutbox {
+    database: Database,
+    stream: Name,
+    chain_id: ChainId,
+}
+
+fn cursor(row: &PgRow) -> Result<Cursor> {
+    Ok(Cursor {
+        epoch: row.read("epoch")?,
+        next_block: row.read("next_block")?,
+        first_block: row.read("first_block")?,
+        next_final: row.read("next_final")?,
+        replays: row.read("replays")?,
+    })
+}
+
+impl PgOutbox {
+    /// A statement whose first two parameters are the cursor's key.
+    fn keyed(&self, sql: &'static str) -> Statement<'_> {
+        query(sql).bind(self.stream.as_str()).bind(int(self.chain_id.0))
+    }
+
+    /// Creates the cursor, or notes another kind of delivery. Returns whether there is a cursor.
+    async fn open(&self, subscription: &Subscription, position: &Position) -> Result<bool> {
+        let (next_block, first_block) = match (subscription.start, position.head) {
+            (StreamStart::Earliest, _) => (0, 0),
+            (StreamStart::At(block), _) => (block, block),
+            // A reorg may move a transaction from above this start to below it.
+            (StreamStart::Latest, Some(head)) => (
+                head.max(position.next_block()),
+                head.min(position.finalized.map_or(head.saturating_sub(64), |block| block + 1)),
+            ),
+            (StreamStart::Latest, None) => return Ok(false),
+        };
+        let insert = self.keyed(
+            "INSERT INTO stream_cursors VALUES ($1, $2, $3, $4, $5, $6, $5)
+             ON CONFLICT (stream, chain_id) DO UPDATE SET delivery = $3",
+        );
+        let insert = insert.bind(subscription.delivery.as_str()).bind(int(position.epoch.0));
+        self.database.execute(insert.bind(int(next_block)).bind(int(first_block))).await?;
+        Ok(true)
+    }
+}
+
+#[async_trait]
+impl Outbox for PgOutbox {
+    async fn read(
+        &self,
+        subscription: &Subscription,
+        blocks: u64,
+    ) -> Result<Option<Page>, StoreError> {
+        port(async {
+            loop {
+                let mut tx = self.database.snapshot().await?;
+                let position = read_network(&mut tx, self.chain_id).await?.position;
+                let select = self.keyed(
+                    "SELECT c.*, id::text AS store_id FROM stream_cursors c, store_identity
+                     WHERE stream = $1 AND chain_id = $2 AND delivery = $3",
+                );
+                if let Some(row) =
+                    select.bind(subscription.delivery.as_str()).fetch_optional(&mut *tx).await?
+                {
+                    let cursor = cursor(&row)?;
+                    let backlog =
+                        self.backlog(&mut tx, subscription, &position, cursor, blocks).await?;
+                    return Ok(Some(Page {
+                        store_id: row.read("store_id")?,
+                        position,
+                        cursor,
+                        backlog,
+                    }));
+                }
+                drop(tx);
+                if !self.open(subscription, &position).await? {
+                    return Ok(None);
+                }
+            }
+        })
+        .await
+    }
+
+    async fn watched(&self, mut candidates: Watchlists) -> Result<Watchlists, StoreError> {
+        port(async {
+            // Statistics lag behind a bulk insert, and a scan of the list is never the right plan.
+            let mut tx = self.database.begin("READ COMMITTED READ ONLY", "SET LOCAL enable_seqscan = off").await?;
+            for (name, addresses) in &mut candidates {
+                let select = query(
+                    "SELECT address FROM unnest($2::bytea[]) candidate,
+                     LATERAL (SELECT address FROM watched_addresses WHERE watchlist = $1 AND address = candidate LIMIT 1) found",
+                );
+                let asked: Vec<_> = addresses.iter().map(|address| address.into_array()).collect();
+                let rows = select.bind(name).bind(asked).fetch_all(&mut *tx).await?;
+                *addresses = rows.iter().map(|row| row.read::<Address>("address")).collect::<Result<_>>()?;
+            }
+            Ok(candidates)
+        })
+        .await
+    }
+
+    async fn advance(&self, from: Cursor, to: Cursor) -> Result<(), StoreError> {
+        let mut update = self.keyed(
+            "UPDATE stream_cursors SET epoch = $7, next_block = $8, next_final = $9, failures = 0, error = NULL
+             WHERE stream = $1 AND chain_id = $2 AND (replays, epoch, next_block, next_final) = ($3, $4, $5, $6)",
+        );
+        for value in [
+            from.replays,
+            from.epoch.0,
+            from.next_block,
+            from.next_final,
+            to.epoch.0,
+            to.next_block,
+            to.next_final,
+        ] {
+            update = update.bind(int(value));
+        }
+        Ok(self.database.execute_or_conflict(update).await?)
+    }
+
+    async fn note_failure(&self, reason: &str) -> Result<(), StoreError> {
+        let update = self.keyed("UPDATE stream_cursors SET failures = failures + 1, error = $3 WHERE stream = $1 AND chain_id = $2");
+        Ok(self.database.execute(update.bind(reason.replace('\0', ""))).await?)
+    }
+
+    async fn replay(&self, block: BlockNumber) -> Result<(), StoreError> {
+        let update = self.keyed(
+            "UPDATE stream_cursors
+             SET next_block = $3, first_block = least(first_block, $3), next_final = least(next_final, $3), replays = replays + 1
+             WHERE stream = $1 AND chain_id = $2",
+        );
+        Ok(self.database.execute_or_conflict(update.bind(int(block))).await?)
+    }
+}
+
+#[async_trait]
+impl StreamRegistry for Database {
+    fn outbox(&self, stream: &Name, chain_id: ChainId) -> Arc<dyn Outbox> {
+        Arc::new(PgOutbox { database: self.clone(), stream: stream.clone(), chain_id })
+    }
+
+    async fn store_id(&self) -> Result<String, StoreError> {
+        port(async {
+            query("SELECT id::text FROM store_identity")
+                .fetch_one(&mut *self.snapshot().await?)
+                .await?
+                .read("id")
+        })
+        .await
+    }
+
+    async fn stream_statuses(&self) -> Result<Vec<StreamStatus>, StoreError> {
+        port(async {
+            let select = query(
+                "SELECT c.*, name, greatest(0, CASE delivery WHEN $1 THEN finalized_block ELSE tip_block END
+                                               + 1 - greatest(next_block, start_block)) AS lag
+                 FROM stream_cursors c JOIN networks USING (chain_id) ORDER BY stream, name",
+            );
+            let rows = select.bind(Delivery::Finalized.as_str()).fetch_all(&mut *self.snapshot().await?).await?;
+            let status = |row: &PgRow| {
+                Ok(StreamStatus {
+                    stream: row.read("stream")?,
+                    network: row.read("name")?,
+                    delivery: row.read("delivery")?,
+                    cursor: cursor(row)?,
+                    lag: row.read("lag")?,
+                    failures: row.read("failures")?,
+                    error: row.read("error")?,
+                })
+            };
+            rows.iter().map(status).collect()
+        })
+        .await
+    }
+}
