@@ -1,5 +1,6 @@
 //! The workspace's chores. Run `cargo xtask --help`.
 
+mod bench;
 mod shell;
 mod test;
 mod tools;
@@ -16,11 +17,18 @@ enum Task {
         /// Only tests whose names contain this
         filter: Option<String>,
     },
+    /// Build the release binary, and measure it
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test { filter } => test::run(filter),
+        Task::Bench { arguments } => bench::run(arguments),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -24,7 +24,7 @@ type Graph = BTreeMap<String, Vec<String>>;
 fn violations(graph: &Graph) -> Vec<String> {
     let forbidden = |package: &str, dependency: &str| match package {
         "prism-domain" => !PURE.contains(&dependency),
-        "prism-app" | "xtask" => false,
+        "prism-app" | "prism-bench" | "xtask" => false,
         _ if package.starts_with("prism-") => {
             dependency.starts_with("prism-infra-") || dependency == "prism-app"
         }

@@ -1,5 +1,9 @@
 //! The `prism` command.
 
+// Blocks are decoded on one thread and freed on another, which the system allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     prism_app::Prism::new().main()
 }
