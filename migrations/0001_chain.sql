@@ -150,8 +150,12 @@ CREATE TABLE reorgs (
     orphaned_block_numbers bigint[] NOT NULL,
     orphaned_block_hashes  bytea[] NOT NULL,
     invalidated_tx_hashes  bytea[] NOT NULL,
+    deleted_rows           bigint NOT NULL,
     PRIMARY KEY (chain_id, epoch)
 );
+
+-- Finds the reorg that removed a transaction.
+CREATE INDEX ON reorgs USING gin (invalidated_tx_hashes) WITH (fastupdate = off);
 
 CREATE VIEW latest_blocks AS
 SELECT n.chain_id, b.block_number, b.block_hash, b.parent_hash

@@ -34,6 +34,9 @@ pub(crate) const FOR_TESTS: &[Tool] = &[
     Tool("redis-server", Origin::Apt("redis-server")),
     Tool("rabbitmq-server", Origin::Apt("rabbitmq-server")),
     Tool("moto_server", Origin::Pip("moto[server]==5.2.7")),
+    Tool("schemathesis", Origin::Pip("schemathesis==4.32.5")),
+    Tool("promtool", Origin::Apt("prometheus")),
+    Tool("chromedriver", Origin::Apt("chromium-driver")),
 ];
 
 fn home() -> PathBuf {

@@ -35,6 +35,14 @@ pub(crate) enum Command {
     Run(RunArgs),
     /// Run the real pipeline on a simulated chain that reorgs
     Demo(DemoArgs),
+    /// Write a commented config to start from
+    Init {
+        /// The file to write
+        #[arg(long, short, value_name = "FILE", default_value = "prism.yaml")]
+        config: PathBuf,
+    },
+    /// Try the config, the database and every endpoint, and change nothing
+    Check(Project),
     /// Show each network's position, lag, finality, last reorg and halt
     Status(StatusArgs),
     /// Compare the stored rows with the chain; exit 1 if they differ

@@ -24,8 +24,10 @@ mod config;
 mod contracts;
 mod error;
 mod follow;
+mod monitor;
 mod relay;
 mod service;
+mod status;
 mod storage;
 mod terminal;
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use prism_domain::{
-    Name, Relay, RelayError, Subscription,
+    Name, Relay, RelayError, StreamStart, Subscription,
     ports::{NetworkRegistry, Sink, StoreError, StreamRegistry},
 };
 use tokio::{
@@ -41,6 +41,16 @@ impl RelayTask {
             }
             let _ = timeout(POLL, doorbell.changed()).await;
         };
+        if self.subscription.start == StreamStart::Latest {
+            // The stored head is that of the last run, until the follower has had its first try.
+            let _ = self
+                .progress
+                .subscribe()
+                .wait_for(|now| now.position.is_some() || now.follower.reason.is_some())
+                .await;
+        }
+        let failures = metrics::counter!("prism_stream_failures_total", "network" => network.to_string(), "stream" => stream.to_string());
+        failures.increment(0);
         let outbox = self.streams.outbox(stream, chain_id);
         let mut relay = Relay::new(
             stream.clone(),
@@ -72,6 +82,7 @@ impl RelayTask {
                 // A replay has moved the cursor.
                 Err(RelayError::Store(StoreError::Conflict)) => {}
                 Err(error) => {
+                    failures.increment(1);
                     let reason = error.to_string();
                     if complaints.is_due(&reason) {
                         failing = true;

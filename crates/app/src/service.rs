@@ -1,6 +1,10 @@
 //! Wiring adapters to ports, and running everything until there is reason to stop.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use futures_util::future::select_all;
 use prism_domain::{
@@ -15,7 +19,8 @@ use crate::{
     Prism,
     config::{Config, Network},
     error::Error,
-    follow::{self, Callbacks, ChainClaims, CommandCallback, NetworkTask, Progress},
+    follow::{self, Callbacks, ChainClaims, CommandCallback, NetworkTask, Progress, Tally},
+    monitor,
     relay::RelayTask,
     storage::Storage,
     terminal::Terminal,
@@ -25,6 +30,7 @@ use crate::{
 const FAREWELL: Duration = Duration::from_secs(2);
 
 pub(crate) struct Service<'a> {
+    config: &'a Config,
     storage: &'a Storage,
     networks: Vec<NetworkTask>,
     relays: Vec<RelayTask>,
@@ -35,7 +41,9 @@ impl Prism {
         if let Some(source) = self.sources.get(network.name.as_str()) {
             return Ok(source.clone());
         }
-        let source = RpcSource::new(&network.rpc)
+        let mut rpc = network.rpc.clone();
+        rpc.network = network.name.to_string();
+        let source = RpcSource::new(&rpc)
             .map_err(|error| Error::Usage(format!("network `{}`: {error}", network.name)))?;
         Ok(Arc::new(source))
     }
@@ -68,9 +76,15 @@ impl Prism {
 }
 
 impl<'a> Service<'a> {
-    pub(crate) fn new(prism: &Prism, config: &Config, storage: &'a Storage) -> Result<Self, Error> {
+    pub(crate) fn new(
+        prism: &Prism,
+        config: &'a Config,
+        storage: &'a Storage,
+    ) -> Result<Self, Error> {
+        // Before any adapter takes a handle on a metric.
+        LazyLock::force(&monitor::RECORDER);
         let (database, claims) = (Arc::new(storage.database.clone()), ChainClaims::default());
-        let mut service = Self { storage, networks: Vec::new(), relays: Vec::new() };
+        let mut service = Self { config, storage, networks: Vec::new(), relays: Vec::new() };
         for network in &config.networks {
             let (progress, doorbell) = (watch::Sender::default(), watch::Sender::default());
             for stream in &config.streams {
@@ -93,6 +107,7 @@ impl<'a> Service<'a> {
                 signals: prism.signals_for(network),
                 registry: database.clone(),
                 callbacks: prism.callbacks_for(config, &database)?,
+                tally: Arc::new(Tally::new(&network.name)),
                 claims: claims.clone(),
                 progress,
                 doorbell,
@@ -112,6 +127,7 @@ impl<'a> Service<'a> {
         terminal: &Terminal,
         stop: impl Future<Output = ()>,
     ) -> Result<(), Error> {
+        let api = monitor::listen(self.config, &self.storage.database, &self.networks).await?;
         let (mut workers, mut reporters) =
             (JoinSet::<Result<Infallible, Error>>::new(), JoinSet::new());
         for task in &self.networks {
@@ -129,6 +145,8 @@ impl<'a> Service<'a> {
         let outcome = tokio::select! {
             () = stop => Ok(()),
             outcome = self.ended() => outcome,
+            outcome = api => outcome.map_err(Error::from),
+            never = monitor::upkeep() => match never {},
             never = self.storage.keep_alive() => match never {},
             Some(failure) = workers.join_next() => match failure {
                 Ok(Err(error)) => Err(error),

@@ -10,7 +10,7 @@ use crate::{config::Config, error::Error};
 
 /// How long a database that is still starting is waited for.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
-const PRIVATE_HOME: &str = ".prism";
+pub(crate) const PRIVATE_HOME: &str = ".prism";
 
 pub(crate) struct Storage {
     pub database: Database,
@@ -40,7 +40,12 @@ impl Storage {
             return Err(Error::Usage(message.into()));
         }
         let storage = Self::connect(config).await?;
-        storage.database.check_schema().await?;
+        if !storage.database.is_migrated().await? {
+            return Err(Error::Failed(format!(
+                "schema `{}` is not set up for this prism; run `prism migrate` or `prism run`",
+                config.schema
+            )));
+        }
         Ok(storage)
     }
 

@@ -1,5 +1,6 @@
 //! The benchmark behind docs/performance.md. Run it with `cargo xtask bench`.
 
+mod api;
 mod measures;
 mod node;
 mod rig;

@@ -27,11 +27,13 @@ pub(crate) enum Measure {
     Rollback,
     /// From a new head to its webhook, and the requests of an idle follower
     Latency,
+    /// Each route of the read API
+    Api,
     /// Blocks, events and rollback at ten times the size; needs 16 GB of memory
     Scale,
 }
 
-fn quantile(mut values: Vec<f64>, fraction: f64) -> f64 {
+pub(crate) fn quantile(mut values: Vec<f64>, fraction: f64) -> f64 {
     values.sort_by(f64::total_cmp);
     values[((values.len() - 1) as f64 * fraction).round() as usize]
 }
@@ -93,6 +95,15 @@ pub(crate) async fn take(arguments: &Arguments) -> Result {
     if wants(Measure::Latency) {
         bench.fresh(blocks, &whole).await?;
         bench.latency().await?;
+    }
+    if wants(Measure::Api) {
+        bench.fresh(blocks, &whole).await?;
+        measure(bench.rig.prism(&format!(
+            "rollback --network bench --to {} --yes",
+            blocks.saturating_sub(REORG_DEPTH)
+        )))
+        .await?;
+        crate::api::measure(&bench.rig, blocks, &one_token().1).await?;
     }
     bench.rig.finish();
     Ok(())

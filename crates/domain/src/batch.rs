@@ -1,6 +1,8 @@
 //! Buffering between the follower and the store.
 
 use std::{
+    collections::VecDeque,
+    pin::Pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
@@ -21,19 +23,26 @@ pub struct BatchLimits {
     pub bytes: usize,
     /// The time since its first block came.
     pub age: Duration,
+    /// How many writes may be under way at once.
+    pub writes: usize,
 }
 
 impl Default for BatchLimits {
     fn default() -> Self {
-        Self { blocks: 2_000, bytes: 16 << 20, age: Duration::from_secs(1) }
+        Self { blocks: 2_000, bytes: 16 << 20, age: Duration::from_secs(1), writes: 2 }
     }
 }
+
+/// A write on its way to the store.
+pub type Write = Pin<Box<dyn Future<Output = Result<(), StoreError>> + Send>>;
 
 /// Gathers blocks into [`Segment`]s for a [`BlockWriter`].
 pub struct BatchService {
     writer: Arc<dyn BlockWriter>,
     limits: BatchLimits,
+    start: fn(Write) -> Write,
     buffer: Mutex<Buffer>,
+    writes: Mutex<VecDeque<Write>>,
 }
 
 #[derive(Default)]
@@ -46,7 +55,46 @@ struct Buffer {
 impl BatchService {
     /// An empty buffer in front of `writer`.
     pub fn new(writer: Arc<dyn BlockWriter>, limits: BatchLimits) -> Self {
-        Self { writer, limits, buffer: Mutex::default() }
+        Self {
+            writer,
+            limits,
+            start: |write| write,
+            buffer: Mutex::default(),
+            writes: Mutex::default(),
+        }
+    }
+
+    /// Lets writes run in the background. `start` sets one going, and returns its outcome as a
+    /// future that cancels it when dropped.
+    pub fn in_background(self, start: fn(Write) -> Write) -> Self {
+        Self { start, ..self }
+    }
+
+    fn writes(&self) -> MutexGuard<'_, VecDeque<Write>> {
+        self.writes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits until at most `left` writes are under way. A failure voids all that follows it.
+    async fn drain_to(&self, left: usize) -> Result<(), StoreError> {
+        loop {
+            let oldest = {
+                let mut writes = self.writes();
+                if writes.len() > left { writes.pop_front() } else { None }
+            };
+            let Some(oldest) = oldest else { return Ok(()) };
+            oldest.await.inspect_err(|_| self.discard())?;
+        }
+    }
+
+    /// The write of what is buffered, once there is room for it.
+    async fn next_write(&self) -> Result<Option<Write>, StoreError> {
+        self.drain_to(self.limits.writes.saturating_sub(1)).await?;
+        let (blocks, writer) = (std::mem::take(&mut *self.buffer()).blocks, self.writer.clone());
+        Ok((!blocks.is_empty()).then(|| {
+            Box::pin(async move {
+                writer.append(&Segment::link(blocks).ok_or(StoreError::Conflict)?).await
+            }) as Write
+        }))
     }
 
     fn buffer(&self) -> MutexGuard<'_, Buffer> {
@@ -70,16 +118,23 @@ impl EvmTransactionBatchService for BatchService {
         Some(if full { Duration::ZERO } else { self.limits.age.saturating_sub(waited) })
     }
 
+    async fn send_ahead(&self) -> Result<(), StoreError> {
+        let write = self.next_write().await?;
+        self.writes().extend(write.map(self.start));
+        Ok(())
+    }
+
     async fn flush(&self) -> Result<(), StoreError> {
-        let blocks = std::mem::take(&mut *self.buffer()).blocks;
-        if blocks.is_empty() {
-            return Ok(());
-        }
-        self.writer.append(&Segment::link(blocks).ok_or(StoreError::Conflict)?).await
+        let write = self.next_write().await?;
+        // With nothing to overlap, a write runs here, and stops exactly when its caller does.
+        let overlaps = !self.writes().is_empty();
+        self.writes().extend(if overlaps { write.map(self.start) } else { write });
+        self.drain_to(0).await
     }
 
     fn discard(&self) {
         *self.buffer() = Buffer::default();
+        self.writes().clear();
     }
 }
 
@@ -96,7 +151,7 @@ mod tests {
 
     #[test]
     fn is_due_at_any_limit() {
-        let roomy = BatchLimits { blocks: 9, bytes: 1 << 20, age: HOUR };
+        let roomy = BatchLimits { blocks: 9, bytes: 1 << 20, age: HOUR, writes: 2 };
         for (limits, due) in [
             (roomy, false),
             (BatchLimits { blocks: 1, ..roomy }, true),
@@ -108,6 +163,25 @@ mod tests {
             batch.push(block(1));
             assert_eq!(batch.due_in() == Some(Duration::ZERO), due, "{limits:?}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_flush_waits_for_what_was_sent_ahead() {
+        let (mut writer, mut order) = (MockBlockWriter::new(), mockall::Sequence::new());
+        for number in [1, 2, 3] {
+            writer
+                .expect_append()
+                .withf(move |segment| segment.tip().number == number)
+                .once()
+                .in_sequence(&mut order)
+                .return_const(Ok(()));
+        }
+        let batch = BatchService::new(Arc::new(writer), BatchLimits::default());
+        for number in [1, 2, 3] {
+            batch.push(block(number));
+            batch.send_ahead().await.unwrap();
+        }
+        assert_eq!(batch.flush().await, Ok(()));
     }
 
     #[tokio::test]

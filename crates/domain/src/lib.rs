@@ -14,7 +14,7 @@ mod reorg;
 mod secret;
 mod stream;
 
-pub use batch::{BatchLimits, BatchService};
+pub use batch::{BatchLimits, BatchService, Write};
 pub use contract::*;
 pub use derive::{AccountActivity, account_activity};
 pub use finality::{Finality, FinalityOutcome, FinalityTag, FinalityTracker};

@@ -11,15 +11,20 @@ use sqlx::{
 
 use crate::sql::{Result, Statement, Tx, query, quoted};
 
+/// Writes reach rows by key. Stale statistics must not turn one into a scan of a whole table.
+const WRITE_SETTINGS: &str = "SET LOCAL lock_timeout = '15s'; SET LOCAL enable_seqscan = off";
 const PARALLEL_BUILDS: usize = 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CONNECTIONS: u32 = 16;
+const READER_CONNECTIONS: u32 = 6;
 
 /// A PostgreSQL schema that holds, or is to hold, prism's tables. Clones share a pool.
 #[derive(Debug, Clone)]
 pub struct Database {
     pool: PgPool,
     pub(crate) schema: Arc<str>,
+    /// SQL that every snapshot begins with.
+    read_settings: &'static str,
 }
 
 impl Database {
@@ -49,13 +54,22 @@ impl Database {
             .max_connections(MAX_CONNECTIONS)
             .acquire_timeout(CONNECT_TIMEOUT)
             .connect_lazy_with(options);
-        Ok(Self { pool, schema: schema.into() })
+        Ok(Self { pool, schema: schema.into(), read_settings: "" })
+    }
+
+    /// The same schema through a small pool of its own, whose queries are cut short. However busy
+    /// its users are, they take no connection from ingestion.
+    pub fn for_readers(&self) -> Self {
+        let options = self.pool.options().clone().max_connections(READER_CONNECTIONS);
+        let pool = options.connect_lazy_with((*self.pool.connect_options()).clone());
+        let read_settings =
+            "SET LOCAL statement_timeout = '5s'; SET LOCAL max_parallel_workers_per_gather = 0";
+        Self { pool, schema: self.schema.clone(), read_settings }
     }
 
     /// A transaction that writes. It gives up rather than queue for ever behind a lock.
     pub(crate) async fn write(&self) -> Result<Tx> {
-        Tx::hanging_up(&self.pool, self.opening("READ COMMITTED", "SET LOCAL lock_timeout = '15s'"))
-            .await
+        Tx::hanging_up(&self.pool, self.opening("READ COMMITTED", WRITE_SETTINGS)).await
     }
 
     /// Runs one statement that writes.
@@ -84,6 +98,12 @@ impl Database {
         stream::iter(statements).map(build).buffer_unordered(PARALLEL_BUILDS).try_collect().await
     }
 
+    /// Runs a statement that can't be in a transaction. It has to name its schemas.
+    pub(crate) async fn execute_alone(&self, statement: String) -> Result<()> {
+        sqlx::raw_sql(AssertSqlSafe(statement)).execute(&self.pool).await?;
+        Ok(())
+    }
+
     /// Creates a schema unless it exists. Whoever else does so waits until `tx` ends.
     pub(crate) async fn ensure_schema(tx: &mut Tx, name: &str) -> Result<()> {
         // sqlx's own lock for migrations belongs to a session, which a pooler would not keep.
@@ -107,7 +127,7 @@ impl Database {
 
     /// A transaction whose statements all see one snapshot.
     pub(crate) async fn snapshot(&self) -> Result<Tx> {
-        self.begin("REPEATABLE READ READ ONLY", "").await
+        self.begin("REPEATABLE READ READ ONLY", self.read_settings).await
     }
 
     pub(crate) async fn begin(&self, isolation: &str, settings: &str) -> Result<Tx> {

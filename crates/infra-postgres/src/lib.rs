@@ -1,6 +1,6 @@
 //! prism's store, in PostgreSQL.
 //!
-//! Every statement runs unnamed inside a transaction, and nothing is kept in a session, so a
+//! Statements are unnamed, and nothing is kept in a session, so a
 //! transaction pooler may stand between prism and the server.
 
 mod chain;
@@ -10,6 +10,7 @@ mod database;
 mod migrate;
 mod outbox;
 mod private;
+mod queries;
 mod registry;
 mod sql;
 mod transaction;

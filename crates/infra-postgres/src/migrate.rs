@@ -36,16 +36,11 @@ impl Database {
         .await
     }
 
-    /// Fails unless the schema is the one that this binary writes. Changes nothing.
-    pub async fn check_schema(&self) -> Result<(), StoreError> {
-        let version = self.version(&mut self.snapshot().await?).await?;
-        match version.cmp(&(MIGRATIONS.len() as u64)) {
-            std::cmp::Ordering::Equal => Ok(()),
-            std::cmp::Ordering::Greater => Err(too_new(version)),
-            std::cmp::Ordering::Less => Err(StoreError::Refused(format!(
-                "schema `{}` is not set up for this prism; run `prism migrate` or `prism run`",
-                self.schema
-            ))),
+    /// Whether there is nothing to migrate. A schema newer than this binary is refused.
+    pub async fn is_migrated(&self) -> Result<bool, StoreError> {
+        match self.version(&mut self.snapshot().await?).await? {
+            version if version > MIGRATIONS.len() as u64 => Err(too_new(version)),
+            version => Ok(version == MIGRATIONS.len() as u64),
         }
     }
 

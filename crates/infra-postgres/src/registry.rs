@@ -152,16 +152,7 @@ impl NetworkRegistry for Database {
 
 fn status(row: &PgRow, networks: &[StoredNetwork]) -> Result<NetworkStatus> {
     let name = row.read("name")?;
-    let last_reorg = match row.read("epoch")? {
-        None => None,
-        Some(epoch) => Some(ReorgSummary {
-            epoch,
-            fork_block: row.read("fork_block")?,
-            depth: row.read("depth")?,
-            source: row.read("source")?,
-            detected_at: row.read("detected_at")?,
-        }),
-    };
+    let last_reorg = row.read::<Option<Epoch>>("epoch")?.map(|_| reorg_summary(row)).transpose()?;
     Ok(NetworkStatus {
         stored: networks.iter().find(|network| network.spec.name == name).cloned(),
         name,
@@ -173,5 +164,15 @@ fn status(row: &PgRow, networks: &[StoredNetwork]) -> Result<NetworkStatus> {
         },
         reported_at: row.read("reported_at")?,
         last_reorg,
+    })
+}
+
+pub(crate) fn reorg_summary(row: &PgRow) -> Result<ReorgSummary> {
+    Ok(ReorgSummary {
+        epoch: row.read("epoch")?,
+        fork_block: row.read("fork_block")?,
+        depth: row.read("depth")?,
+        source: row.read("source")?,
+        detected_at: row.read("detected_at")?,
     })
 }

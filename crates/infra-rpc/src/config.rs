@@ -35,6 +35,8 @@ pub enum Integrity {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RpcConfig {
+    /// The `network` label of its metrics.
+    pub network: String,
     /// In order of preference.
     pub endpoints: Vec<EndpointConfig>,
     /// A cap for each endpoint. Every call in a batch counts.
@@ -50,6 +52,7 @@ impl RpcConfig {
     /// The defaults, for `endpoints`.
     pub fn new(endpoints: Vec<EndpointConfig>) -> Self {
         Self {
+            network: String::new(),
             endpoints,
             max_requests_per_second: None,
             integrity: None,

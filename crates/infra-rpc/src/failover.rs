@@ -37,6 +37,8 @@ struct Standing {
     /// Whether it gave no answer when it was last asked.
     silent: bool,
     last_answer: Option<Instant>,
+    /// Why it was last set aside.
+    fault: Option<SourceFault>,
     faults: u32,
     last_fault: Option<Instant>,
 }
@@ -48,6 +50,12 @@ impl Member {
 
     pub(crate) fn is_resting(&self) -> bool {
         lock(&self.standing).resting_until.is_some()
+    }
+
+    /// Why it is set aside, if it is.
+    pub(crate) fn fault(&self) -> Option<SourceFault> {
+        let standing = lock(&self.standing);
+        standing.resting_until.and(standing.fault.clone())
     }
 
     /// The endpoint, once it is known to serve the network's chain.
@@ -148,6 +156,7 @@ impl Failover {
             let mut standing = lock(&member.standing);
             (standing.verified, standing.silent) = (false, true);
         }
+        lock(&member.standing).fault = Some(fault.clone());
         if member.rest() && self.0.len() > 1 {
             tracing::warn!(endpoint = %member.endpoint.label, "leaving this endpoint for now: {fault}");
         }

@@ -220,6 +220,14 @@ impl ChainSource for RpcSource {
         Ok(self.members.ask(|endpoint| endpoint.logs(query, self.rules())).await?.0)
     }
 
+    fn health(&self) -> Vec<(String, Option<SourceFault>)> {
+        self.members
+            .0
+            .iter()
+            .map(|member| (member.endpoint.label.clone(), member.fault()))
+            .collect()
+    }
+
     fn endpoint(&self) -> String {
         self.members.candidates()[0].endpoint.label.clone()
     }

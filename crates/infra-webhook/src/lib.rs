@@ -26,11 +26,23 @@ use serde::Deserialize;
 #[serde(deny_unknown_fields)]
 pub struct WebhookOptions {
     endpoint: String,
+    #[serde(default, deserialize_with = "present")]
     secret: Option<String>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
     timeout_ms: Option<NonZeroU32>,
+    max_message_bytes: Option<usize>,
 }
+
+/// A variable that is set and empty must not turn signing off.
+fn present<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
+    String::deserialize(input).map(Some)
+}
+
+/// Within the 1 MiB that nginx, like many others, accepts by default.
+const USUAL_MESSAGE_BYTES: usize = 1_000_000;
+/// Room for the largest event, once its unbounded field is left out.
+const LEAST_MESSAGE_BYTES: usize = 4_096;
 
 /// Posts messages one at a time. Any 2xx status is an acknowledgement.
 pub struct WebhookSink {
@@ -38,6 +50,7 @@ pub struct WebhookSink {
     endpoint: SecretUrl,
     signer: Option<Hmac<sha2::Sha256>>,
     header_values: Vec<Secret>,
+    max_message_bytes: usize,
 }
 
 impl WebhookSink {
@@ -51,6 +64,12 @@ impl WebhookSink {
         let endpoint = endpoint.ok_or_else(|| {
             SinkError("`endpoint` must be a URL that starts with http:// or https://".into())
         })?;
+        let max_message_bytes = options.max_message_bytes.unwrap_or(USUAL_MESSAGE_BYTES);
+        if max_message_bytes < LEAST_MESSAGE_BYTES {
+            return Err(SinkError(format!(
+                "`max_message_bytes` must be at least {LEAST_MESSAGE_BYTES}"
+            )));
+        }
         let mut headers =
             HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         for (name, value) in &options.headers {
@@ -73,6 +92,7 @@ impl WebhookSink {
         Ok(Self {
             client: builder.build().map_err(|error| SinkError::caused_by(&error))?,
             endpoint,
+            max_message_bytes,
             signer: options.secret.as_deref().map(signer).transpose()?,
             header_values: options.headers.into_values().map(Secret::new).collect(),
         })
@@ -106,6 +126,9 @@ impl WebhookSink {
             status if status.is_redirection() => Err(SinkError(format!(
                 "HTTP {status}; redirects are not followed, so give the final URL"
             ))),
+            status if status == 413 => {
+                Err(SinkError(format!("HTTP {status}; lower `max_message_bytes`")))
+            }
             status => Err(SinkError(format!("HTTP {status}"))),
         }
     }
@@ -136,8 +159,7 @@ impl Sink for WebhookSink {
         Ok(())
     }
 
-    /// Within the 1 MiB that nginx, like many others, accepts by default.
     fn max_message_bytes(&self) -> usize {
-        1_000_000
+        self.max_message_bytes
     }
 }

@@ -48,6 +48,7 @@ pub async fn check_sink(sink: &dyn Sink, destination: &mut dyn Destination) {
         source: ReorgSource::ParentHash,
         orphaned_blocks,
         invalidated_tx_hashes,
+        deleted_rows: 0,
     };
     let (block_parts, reorg_parts) =
         (block(&composer, 0, 20, transactions, limit / 200), composer.reorg(&reorg));

@@ -1,6 +1,8 @@
 //! What each command does.
 
+mod check;
 mod demo;
+mod init;
 mod reindex;
 mod replay;
 mod rollback;
@@ -37,6 +39,10 @@ pub(crate) async fn dispatch(cli: Cli, prism: &Prism, terminal: &Terminal) -> Re
     let brief = match cli.command {
         Command::Run(args) => return run::run(args, prism, terminal, &stop).await,
         Command::Demo(args) => return demo::run(args, prism, terminal, &stop).await,
+        Command::Init { config } => return init::run(&config, terminal),
+        Command::Check(project) => {
+            check::run(project.config(prism)?, prism, terminal).boxed_local()
+        }
         Command::Status(args) => {
             async move { status::run(args.json, &open(&args.project).await?, terminal).await }
                 .boxed_local()

@@ -27,8 +27,10 @@ pub(super) struct FilterSection {
     #[serde(default, deserialize_with = "present")]
     contract_address: Option<Choices>,
     /// The least token amount, in the token's smallest unit.
+    #[serde(default, deserialize_with = "present")]
     min_amount: Option<Parsed<Number<U256>>>,
     /// The least native value, as in `0.5 ether`.
+    #[serde(default, deserialize_with = "present")]
     min_value: Option<Parsed<Wei>>,
     /// A contract event's parameters, by name.
     #[serde(default)]

@@ -42,6 +42,7 @@ pub(crate) struct Config {
     pub networks: Vec<Network>,
     pub streams: Vec<Stream>,
     pub on_reorg: OnReorg,
+    pub api: ApiSection,
 }
 
 /// A file can't be used. The message gives its name and, where it can, the line and the key.
@@ -99,6 +100,18 @@ struct ConfigFile {
     _streams: Vec<serde::de::IgnoredAny>,
     #[serde(default)]
     on_reorg: OnReorg,
+    #[serde(default)]
+    api: ApiSection,
+}
+
+/// The read API, the metrics and the status page.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ApiSection {
+    /// Absent: 127.0.0.1:3000, or a free port if that is taken.
+    pub listen: Option<String>,
+    /// When set, a bearer token guards everything but /health and /ready.
+    pub token: Option<Parsed<prism_domain::Secret>>,
 }
 
 /// What to run after a rollback, before indexing resumes.
@@ -160,6 +173,7 @@ impl Config {
             networks: Vec::new(),
             streams: Vec::new(),
             on_reorg: OnReorg::default(),
+            api: ApiSection::default(),
         }
     }
 
@@ -222,7 +236,18 @@ impl Config {
                 .resolve(&mut config.networks, folder)
                 .map_err(|invalid| invalid.within("contracts", index))?;
         }
-        config.on_reorg = file.on_reorg;
+        let has_port = |address: &String| {
+            address.rsplit_once(':').is_some_and(|(host, port)| {
+                !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
+            })
+        };
+        if !file.api.listen.as_ref().is_none_or(has_port) {
+            return Err(Invalid::new(
+                "api.listen",
+                "expected a host and a port, as in 127.0.0.1:3000",
+            ));
+        }
+        (config.on_reorg, config.api) = (file.on_reorg, file.api);
         Ok(config)
     }
 }

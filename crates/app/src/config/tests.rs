@@ -118,6 +118,10 @@ fn mistakes_in_contracts_and_streams_are_named() {
             "streams: { type: webhok }".into(),
             "streams[0].type: unknown type; did you mean `webhook`?",
         ),
+        (
+            "streams: { type: webhook, endpoint: ${HOST}, secret: ${EMPTY} }".into(),
+            "`secret` must be base64",
+        ),
         ("streams: { type: webhook }".into(), "streams[0]: `endpoint` is missing"),
         (
             "streams: { type: csv, path: a, delivry: instant }".into(),

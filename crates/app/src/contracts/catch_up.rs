@@ -13,12 +13,13 @@ use super::{
     children::ChildCache,
     fetch::{PRELUDE, fetch_batch, witness_from},
 };
-use crate::follow::{Pace, failure_condition};
+use crate::follow::{Pace, Tally, failure_condition};
 
 /// Ranges are sized for about this many logs, which is under most providers' limit.
 const TARGET_LOGS: u64 = 6_000;
 const FIRST_SPAN: u64 = 16;
 const MAX_SPAN: u64 = 1_000_000;
+const HOLD: u32 = 64;
 const IN_FLIGHT: usize = 4;
 /// A contract this close to where it may go has caught up.
 const LEVEL: u64 = 64;
@@ -31,7 +32,8 @@ pub(crate) struct ContractProgress {
     pub epoch: Epoch,
     /// Whether it has caught up, and has its indexes.
     pub level: bool,
-    pub undecoded_logs: u64,
+    /// Whether its safe distance keeps it from the end block.
+    pub short_of_end: bool,
     pub trouble: Option<Condition>,
 }
 
@@ -44,6 +46,9 @@ pub(crate) struct CatchUp {
     store: Arc<dyn ChainStore>,
     children: ChildCache,
     span: u64,
+    /// How many more batches the span may not grow for, after an endpoint has cut one short.
+    held: u32,
+    tally: Arc<Tally>,
     /// Consecutive ranges being fetched ahead.
     queue: VecDeque<Fetch>,
     /// The ancestors of the network's first block, as far as they were needed.
@@ -57,6 +62,7 @@ impl CatchUp {
         end_block: Option<BlockNumber>,
         source: Arc<dyn ChainSource>,
         store: Arc<dyn ChainStore>,
+        tally: Arc<Tally>,
     ) -> Self {
         let (children, queue, prelude, progress) = <_>::default();
         Self {
@@ -66,6 +72,8 @@ impl CatchUp {
             store,
             children,
             span: FIRST_SPAN,
+            held: 0,
+            tally,
             queue,
             prelude,
             progress,
@@ -106,7 +114,6 @@ impl CatchUp {
         }
         (self.progress.covered, self.progress.epoch) =
             (checkpoint.start_block..next, position.epoch);
-        self.progress.undecoded_logs = checkpoint.undecoded_logs;
 
         // Both are exclusive: where it may go in the end, and where it may go now.
         let goal = position
@@ -114,6 +121,7 @@ impl CatchUp {
             .map_or(0, |head| (head + 1).saturating_sub(distance))
             .min(self.end_block.map_or(u64::MAX, |end| end + 1));
         let reach = goal.min(position.tip.map_or(0, |tip| tip.number + 1));
+        self.progress.short_of_end = distance > 0 && self.end_block.is_some_and(|end| goal <= end);
         self.progress.level &= next + LEVEL >= goal;
         if next >= reach {
             if !self.progress.level && position.tip.is_some() && next + LEVEL >= goal {
@@ -132,6 +140,7 @@ impl CatchUp {
         self.resize(&asked, &batch);
         self.tie_to_first_block(&batch, &position).await?;
         self.store.commit(&batch, position.epoch).await?;
+        self.tally.events(&batch);
         self.progress.covered.end = batch.range.end() + 1;
         Ok(Pace::Now)
     }
@@ -169,10 +178,10 @@ impl CatchUp {
             .sum::<usize>()
             + batch.children.len();
         let fitting = (covered * TARGET_LOGS / (logs as u64).max(1)).clamp(1, MAX_SPAN);
-        self.span = if batch.range == *asked {
-            fitting.min(self.span.max(covered * 4))
-        } else {
-            fitting.min(covered)
+        (self.span, self.held) = match self.held {
+            _ if batch.range != *asked => (fitting.min(covered), HOLD),
+            0 => (fitting.min(self.span.max(covered * 4)), 0),
+            held => (fitting.min(self.span), held - 1),
         };
     }
 

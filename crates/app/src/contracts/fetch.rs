@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use prism_domain::{
-    BlockNumber, Children, ContractBatch, Position,
+    BlockNumber, Children, ContractBatch, ContractBlock, Position,
     ports::{ChainSource, LogQuery, SourceError, SourceFault},
 };
 
@@ -35,15 +35,15 @@ pub(crate) async fn fetch_batch(
 ) -> Result<ContractBatch, SourceError> {
     let (first, mut last) = range.into_inner();
     last = last.min(witness_from.max(first) + WITNESS_SPAN);
-    let (mut children, mut blocks) = (Children::default(), BTreeMap::new());
+    let (mut children, mut blocks) = (Children::default(), BTreeMap::<_, ContractBlock>::new());
     if let Some(filter) = contract.factory_filter() {
         let page = source.logs(&LogQuery { filter, range: first..=last, witness_from }).await?;
         last = page.through;
         for block in page.blocks {
-            contract.discover(block.id.number, &block.logs, known, &mut children);
+            let misfits = contract.discover(block.id.number, &block.logs, known, &mut children);
             blocks.insert(
                 block.id.number,
-                contract.extract(block.id, block.timestamp, &[], known, &children),
+                contract.extract(block.id, block.timestamp, &[], known, &children).keeping(misfits),
             );
         }
     }
@@ -51,14 +51,19 @@ pub(crate) async fn fetch_batch(
         let page = source.logs(&LogQuery { filter, range: first..=last, witness_from }).await?;
         last = page.through;
         for block in page.blocks {
-            let rows = contract.extract(block.id, block.timestamp, &block.logs, known, &children);
-            if blocks.insert(block.id.number, rows).is_some_and(|earlier| earlier.id != block.id) {
+            let earlier = blocks.remove(&block.id.number);
+            if earlier.as_ref().is_some_and(|earlier| earlier.id != block.id) {
                 let fault = SourceFault::Inconsistent(format!(
                     "block {} changed between two requests",
                     block.id.number
                 ));
                 return Err(SourceError { endpoint: source.endpoint(), fault });
             }
+            let rows = contract.extract(block.id, block.timestamp, &block.logs, known, &children);
+            blocks.insert(
+                block.id.number,
+                rows.keeping(earlier.map(|earlier| earlier.raw_logs).unwrap_or_default()),
+            );
         }
     }
     children.retain(|_, created| *created <= last);

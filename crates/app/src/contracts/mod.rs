@@ -6,14 +6,14 @@
 mod catch_up;
 mod children;
 mod fetch;
-mod riders;
+mod writer;
 
 use std::sync::Arc;
 
 pub(crate) use catch_up::{CatchUp, ContractProgress};
 pub(crate) use fetch::{fetch_batch, witness_from};
 use prism_domain::{ChainId, Contract};
-pub(crate) use riders::Riders;
+pub(crate) use writer::Writer;
 
 use crate::config::IndexedContract;
 

@@ -32,16 +32,15 @@ impl Callbacks {
         Self { list, timeout, streams, done: <_>::default() }
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.list.is_empty()
-    }
-
     /// Returns why a callback failed, if one did.
     pub(super) async fn run(
         &mut self,
         network: &NetworkSpec,
         reorg: Reorg,
     ) -> Result<Option<String>, StoreError> {
+        if self.list.is_empty() {
+            return Ok(None);
+        }
         let scope = format!("{} on_reorg", self.streams.store_id().await?);
         let composer = Composer {
             scope,

@@ -13,8 +13,8 @@ use tokio_util::task::AbortOnDropHandle;
 /// Enough to hide 50 ms of latency at several hundred blocks a second.
 const IN_FLIGHT: usize = 32;
 const HEADERS_AT_ONCE: u64 = 100;
-/// The weight of fetched blocks that may wait: enough for the next batch while one is written.
-const BUFFER_BYTES: usize = 24 << 20;
+/// The weight of fetched blocks that may wait for room in the batch.
+const BUFFER_BYTES: usize = 6 << 20;
 /// A block that fails this often ends the run, and what was fetched beyond it is lost.
 const ATTEMPTS: u32 = 3;
 const RETRY_PAUSE: Duration = Duration::from_millis(15);

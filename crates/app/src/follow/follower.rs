@@ -7,26 +7,27 @@ use std::{
 };
 
 use prism_domain::{
-    Activity, BatchLimits, BatchService, BlockNumber, BlockRef, ChainError, Condition, Epoch,
-    FinalityOutcome, FinalityTracker, Header, NetworkSpec, Position, Reorg, ReorgCoordinator,
-    ReorgHandler, Verdict,
+    Activity, BatchLimits, BatchService, BlockNumber, ChainError, Condition, Epoch,
+    FinalityTracker, Header, NetworkSpec, Position, Reorg, ReorgCoordinator, ReorgHandler, Verdict,
     ports::{
-        BlockWriter, ChainSource, ChainStore, EvmTransactionBatchService, Signal, SourceError,
-        SourceFault, StoreError,
+        ChainSource, ChainStore, EvmTransactionBatchService, Signal, SourceError, SourceFault,
+        StoreError,
     },
 };
 
-use super::{Callbacks, Feed, Inbox, Pace, failure_condition};
+use super::{
+    Callbacks, Feed, Inbox, Pace, Tally, failure_condition,
+    finality::{FinalityWatch, Refresh},
+};
 use crate::{
     config::Network,
-    contracts::{Riders, Tracked},
+    contracts::{Tracked, Writer},
 };
 
 /// How long a backfill goes on without asking for the head again.
-const HEAD_LIFETIME: Duration = Duration::from_secs(3);
-/// The least and the most time between two questions about finality, while the chain moves.
-const FINALITY_SPACING: Duration = Duration::from_millis(500);
-const FINALITY_LIFETIME: Duration = Duration::from_secs(10);
+const HEAD_LIFETIME: Duration = Duration::from_secs(10);
+/// How long full batches are written overlapping, before a step ends and reports.
+const OVERLAP: Duration = Duration::from_secs(4);
 /// A head that stands still for this long is reported.
 const QUIET_CHAIN: Duration = Duration::from_secs(120);
 
@@ -42,6 +43,7 @@ pub(crate) struct Wiring {
     pub store: Arc<dyn ChainStore>,
     pub inbox: Arc<Inbox>,
     pub callbacks: Callbacks,
+    pub tally: Arc<Tally>,
     /// Rung as soon as blocks are committed.
     pub doorbell: tokio::sync::watch::Sender<()>,
 }
@@ -54,38 +56,47 @@ pub(crate) struct Follower {
     store: Arc<dyn ChainStore>,
     batch: Arc<dyn EvmTransactionBatchService>,
     coordinator: ReorgCoordinator,
-    finality: FinalityTracker,
-    finality_spacing: Duration,
+    finality: FinalityWatch,
     feed: Feed,
     inbox: Arc<Inbox>,
     callbacks: Callbacks,
-    doorbell: tokio::sync::watch::Sender<()>,
+    tally: Arc<Tally>,
 
     position: Option<Position>,
     /// The head that an unfinished backfill is heading for, and when it was asked.
     backfill: Option<(Header, Instant)>,
     head_moved_at: Instant,
-    /// The head and tip at which finality was last refreshed, and when.
-    finality_basis: Option<((BlockRef, Option<BlockRef>), Instant)>,
-    finality_trouble: Option<String>,
+    /// When the latest comparison began that could lead to a rollback.
+    checking_since: Instant,
     /// Whether the store may still have work left over from a backfill.
     unfinished_backfill: bool,
-    /// The height at which the last reorg's blocks will have been replaced.
-    repairing: Option<BlockNumber>,
+    /// The newest reorg that the metrics have counted.
+    counted: Epoch,
 }
 
 impl Follower {
     pub(crate) fn new(network: &Network, spec: &NetworkSpec, wiring: Wiring) -> Self {
-        let Wiring { source, store, inbox, callbacks, doorbell } = wiring;
-        let (mut fetched, mut writer) = (spec.index, store.clone() as Arc<dyn BlockWriter>);
-        if spec.index.needs_bodies() && !network.contracts.is_empty() {
-            let contracts =
-                network.contracts.iter().map(|contract| Tracked::new(contract, spec.chain_id));
-            (fetched.logs, writer) = (true, Arc::new(Riders::new(store.clone(), contracts)));
+        let Wiring { source, store, inbox, callbacks, tally, doorbell } = wiring;
+        let riders = network
+            .contracts
+            .iter()
+            .filter(|_| spec.index.needs_bodies())
+            .map(|contract| Tracked::new(contract, spec.chain_id));
+        let writer = Writer::new(store.clone(), spec.index, riders, tally.clone(), doorbell);
+        let (mut fetched, mut limits) = (spec.index, BatchLimits::default());
+        if writer.has_riders() {
+            // Their rows come from the logs, and depend on the checkpoints that the write before left.
+            (fetched.logs, limits.writes) = (true, 1);
         }
-        let batch = Arc::new(BatchService::new(writer, BatchLimits::default()));
+        let batch = Arc::new(BatchService::new(Arc::new(writer), limits).in_background(spawn));
         let max_depth = if network.handles_reorgs { network.max_reorg_depth } else { Some(0) };
         let handler = ReorgHandler::new(store.clone(), batch.clone(), store.clone(), max_depth);
+        let tracker = FinalityTracker::new(
+            network.finality,
+            network.window_size,
+            source.clone(),
+            store.clone(),
+        );
         Self {
             spec: spec.clone(),
             end_block: network.end_block,
@@ -96,27 +107,20 @@ impl Follower {
                 source.clone(),
                 network.window_size,
             ),
-            finality: FinalityTracker::new(
-                network.finality,
-                network.window_size,
-                source.clone(),
-                store.clone(),
-            ),
-            finality_spacing: FINALITY_SPACING.min(network.poll_interval),
+            finality: FinalityWatch::new(tracker, network.poll_interval),
             feed: Feed::new(source.clone(), fetched),
             source,
             store,
             batch,
             inbox,
             callbacks,
-            doorbell,
+            tally,
             position: None,
             backfill: None,
             head_moved_at: Instant::now(),
-            finality_basis: None,
-            finality_trouble: None,
+            checking_since: Instant::now(),
             unfinished_backfill: true,
-            repairing: None,
+            counted: Epoch(0),
         }
     }
 
@@ -125,7 +129,7 @@ impl Follower {
         self.position
     }
 
-    /// Writes at most one batch or one rollback. Dropping it at any point loses nothing.
+    /// Writes a few batches, or one rollback. Dropping it at any point loses nothing.
     pub(crate) async fn step(&mut self) -> Step {
         match self.converge().await {
             Ok(step) => step,
@@ -157,6 +161,7 @@ impl Follower {
             Some(backfill) => backfill,
             None => {
                 let head = self.poll(&position).await?;
+                self.checking_since = Instant::now();
                 let verdict = self.coordinator.check_head(&head).await?;
                 if verdict != Verdict::Agrees {
                     return self.disagreement(verdict, &head).await;
@@ -174,10 +179,7 @@ impl Follower {
         }
         let ingested = self.ingest(position.next_block(), last).await;
         // What came before a failure is sound, and is kept.
-        if self.batch.due_in().is_some() {
-            self.batch.flush().await?;
-            self.doorbell.send_replace(());
-        }
+        self.batch.flush().await?;
         match ingested {
             Ok(Verdict::Agrees) => {}
             Ok(verdict) => return self.disagreement(verdict, &head).await,
@@ -186,12 +188,13 @@ impl Follower {
                 return Err(error);
             }
         }
-        self.position =
-            Some(Position { tip: self.coordinator.tip(), head: Some(head.number), ..position });
+        let position =
+            Position { tip: self.coordinator.tip(), head: Some(head.number), ..position };
+        self.position = Some(position);
 
         let caught_up = self.next_block() > last;
         if let Some(tip) = self.coordinator.tip()
-            && self.repairing.take_if(|height| caught_up || tip.number >= *height).is_some()
+            && self.tally.repaired_at(tip.number, caught_up)
         {
             tracing::info!(network = %self.spec.name, tip = %tip, "reorg repaired: the new branch is stored");
         }
@@ -200,10 +203,15 @@ impl Follower {
             self.store.finish_backfill().await?;
         }
         self.unfinished_backfill = !caught_up;
-        self.refresh_finality(&head, finished).await?;
+        let refresh = self.finality.refresh(&position, head.id(), finished).await?;
+        match refresh {
+            Refresh::Done => drop(self.synchronize().await?),
+            Refresh::Disputed => self.coordinator.recheck(),
+            Refresh::Needless | Refresh::Postponed => {}
+        }
 
         let mut condition =
-            Condition { reason: self.finality_trouble.clone(), ..Activity::Following.into() };
+            Condition { reason: self.finality.trouble.clone(), ..Activity::Following.into() };
         if !caught_up {
             self.backfill = Some((head, asked));
             return Ok((Condition { activity: Activity::Backfilling, ..condition }, Pace::Now));
@@ -218,15 +226,17 @@ impl Follower {
         } else if self.head_moved_at.elapsed() > QUIET_CHAIN {
             condition = self.waiting(format!("its head has stayed at {} for minutes", head.number));
         }
-        Ok((condition, Pace::Poll))
+        let owes_finality = refresh == Refresh::Postponed && self.finality.trouble.is_none();
+        Ok((condition, if owes_finality { Pace::Soon } else { Pace::Poll }))
     }
 
     /// Runs the callbacks for the reorg after `settled`.
     async fn settle(&mut self, settled: Epoch) -> Result<Step, StoreError> {
-        if !self.callbacks.is_empty()
-            && let Some(reorg) = self.store.reorg_after(settled).await?
-            && let Some(failure) = self.callbacks.run(&self.spec, reorg).await?
-        {
+        let reorg = self.store.reorg_after(settled).await?.ok_or(StoreError::Conflict)?;
+        if std::mem::replace(&mut self.counted, reorg.epoch) != reorg.epoch {
+            self.tally.reorg(&reorg);
+        }
+        if let Some(failure) = self.callbacks.run(&self.spec, reorg).await? {
             return Ok((Condition { endpoint: None, ..self.waiting(failure) }, Pace::Retry));
         }
         self.store.settle(Epoch(settled.0 + 1)).await?;
@@ -246,7 +256,7 @@ impl Follower {
             return Ok(false);
         }
         let Some(target) =
-            self.finality.horizon(position, head.number).await?.min(last).filter(is_far)
+            self.finality.tracker.horizon(position, head.number).await?.min(last).filter(is_far)
         else {
             return Ok(false);
         };
@@ -276,7 +286,8 @@ impl Follower {
         if reloaded {
             self.feed.discard();
             self.coordinator.reload(position.tip).await?;
-            (self.unfinished_backfill, self.finality_basis) = (true, None);
+            self.finality.forget();
+            self.unfinished_backfill = true;
         }
         self.position = Some(position);
         Ok((position, reloaded))
@@ -302,14 +313,18 @@ impl Follower {
         Ok(head)
     }
 
-    /// Buffers blocks from `first` until the batch is due, `last` is in it, or one doesn't link.
+    /// Takes blocks from `first` until it is time to report, `last` is in, or one doesn't link.
     async fn ingest(
         &mut self,
         first: BlockNumber,
         last: Option<BlockNumber>,
     ) -> Result<Verdict, ChainError> {
         let Some(last) = last else { return Ok(Verdict::Agrees) };
+        let started = Instant::now();
         for number in first..=last {
+            if self.batch.due_in() == Some(Duration::ZERO) && started.elapsed() < OVERLAP {
+                self.batch.send_ahead().await?;
+            }
             let block = self.feed.next(number, last);
             let block = match self.batch.due_in() {
                 None => block.await?,
@@ -319,6 +334,7 @@ impl Follower {
                     Err(_) => break,
                 },
             };
+            self.checking_since = Instant::now();
             match self.coordinator.admit(&block.header).await? {
                 Verdict::Agrees => self.batch.push(block),
                 verdict => return Ok(verdict),
@@ -331,6 +347,7 @@ impl Follower {
         self.feed.discard();
         Ok(match verdict {
             Verdict::Recovered(reorg) => {
+                self.tally.durations().record(self.checking_since.elapsed());
                 self.announce(&reorg);
                 self.synchronize().await?;
                 (Activity::Following.into(), Pace::Now)
@@ -347,8 +364,7 @@ impl Follower {
         })
     }
 
-    fn announce(&mut self, reorg: &Reorg) {
-        self.repairing = Some(reorg.fork_block + reorg.depth());
+    fn announce(&self, reorg: &Reorg) {
         tracing::warn!(
             network = %self.spec.name,
             fork_block = reorg.fork_block,
@@ -357,39 +373,6 @@ impl Follower {
             source = %reorg.source,
             "reorg: rolled back the orphaned blocks"
         );
-    }
-
-    /// A node that can't tell what is final stalls finality, and not ingestion.
-    async fn refresh_finality(&mut self, head: &Header, finished: bool) -> Result<(), StoreError> {
-        let Some(position) = self.position else { return Ok(()) };
-        let basis = (head.id(), position.tip);
-        let due = self.finality_basis.is_none_or(|(known, at)| {
-            let spacing = if finished { Duration::ZERO } else { self.finality_spacing };
-            at.elapsed()
-                >= if known == basis && self.finality_trouble.is_none() {
-                    FINALITY_LIFETIME
-                } else {
-                    spacing
-                }
-        });
-        if !due {
-            return Ok(());
-        }
-        let trouble = match self.finality.refresh(&position, head.number, finished).await {
-            Ok(FinalityOutcome::Current) => None,
-            Ok(FinalityOutcome::Stalled(tag)) => {
-                Some(format!("the node does not serve the `{}` tag", tag.as_str()))
-            }
-            Ok(FinalityOutcome::Disputed(number)) => {
-                self.coordinator.recheck();
-                Some(format!("the node's chain at block {number} is not the stored one"))
-            }
-            Err(ChainError::Source(error)) => Some(error.to_string()),
-            Err(ChainError::Store(error)) => return Err(error),
-        };
-        self.finality_trouble = trouble.map(|trouble| format!("finality is stalled: {trouble}"));
-        self.finality_basis = Some((basis, Instant::now()));
-        self.synchronize().await.map(drop)
     }
 
     fn next_block(&self) -> Option<BlockNumber> {
@@ -412,4 +395,11 @@ impl Follower {
             ..self.waiting(halt.explain(&self.spec.name))
         })
     }
+}
+
+fn spawn(write: prism_domain::Write) -> prism_domain::Write {
+    let task = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(write));
+    Box::pin(async {
+        task.await.unwrap_or_else(|panic| Err(StoreError::Unavailable(panic.to_string())))
+    })
 }

@@ -2,12 +2,14 @@
 
 mod callbacks;
 mod feed;
+mod finality;
 mod follower;
 mod pacing;
 mod progress;
 mod registration;
 mod report;
 mod signals;
+mod tally;
 mod task;
 
 pub(crate) use callbacks::{Callbacks, CommandCallback};
@@ -18,4 +20,5 @@ pub(crate) use progress::{Progress, failure_condition};
 pub(crate) use registration::{ChainClaims, register};
 pub(crate) use report::{Meter, report};
 pub(crate) use signals::Inbox;
+pub(crate) use tally::Tally;
 pub(crate) use task::NetworkTask;

@@ -11,6 +11,8 @@ pub(crate) enum Pace {
     Now,
     /// At the next poll or signal.
     Poll,
+    /// Likewise, but within a second however seldom it polls.
+    Soon,
     /// Soon, but not on a signal: a doubt is settled by time passing.
     Doubt,
     /// After a pause that grows with each failure.

@@ -39,6 +39,13 @@ impl Progress {
             .min_by_key(|(_, contract)| contract.covered.end)
     }
 
+    /// A contract that alone keeps a run with an end block from ending.
+    fn held_back(&self) -> Option<(&Name, &ContractProgress)> {
+        self.contracts.iter().find(|(_, contract)| {
+            contract.short_of_end && self.follower.activity == Activity::Finished
+        })
+    }
+
     /// The follower's condition or, while that has nothing to report, a contract's.
     pub(crate) fn condition(&self) -> Condition {
         if !matches!(
@@ -59,7 +66,17 @@ impl Progress {
             None if self.straggler().is_some() => {
                 Condition { activity: Activity::Backfilling, ..self.follower.clone() }
             }
-            None => self.follower.clone(),
+            None => self.held_back().map_or(self.follower.clone(), |(name, contract)| {
+                let reason = format!(
+                    "contract `{name}` keeps its `reorg_safe_distance`, so the head has to move on"
+                );
+                Condition {
+                    activity: Activity::Waiting,
+                    block: Some(contract.covered.end),
+                    endpoint: None,
+                    reason: Some(reason),
+                }
+            }),
         }
     }
 

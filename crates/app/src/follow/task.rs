@@ -13,8 +13,8 @@ use tokio::{
 };
 
 use super::{
-    Backoff, Callbacks, ChainClaims, Follower, Inbox, Pace, Progress, Wiring, failure_condition,
-    register, signals,
+    Backoff, Callbacks, ChainClaims, Follower, Inbox, Pace, Progress, Tally, Wiring,
+    failure_condition, register, signals,
 };
 use crate::{
     config::Network,
@@ -24,6 +24,7 @@ use crate::{
 
 /// The longest pause between the polls that settle a doubt.
 const DOUBT_PAUSE: Duration = Duration::from_millis(250);
+const SOON: Duration = Duration::from_millis(600);
 /// For what no doorbell announces, such as a reindex.
 const CONTRACT_POLL: Duration = Duration::from_secs(2);
 
@@ -35,6 +36,7 @@ pub(crate) struct NetworkTask {
     pub signals: Vec<Arc<dyn SignalSource>>,
     pub registry: Arc<dyn NetworkRegistry>,
     pub callbacks: Callbacks,
+    pub tally: Arc<Tally>,
     pub claims: ChainClaims,
     pub progress: watch::Sender<Progress>,
     /// Rung after each commit.
@@ -86,6 +88,7 @@ impl NetworkTask {
             store: self.registry.chain(spec.chain_id),
             inbox: inbox.clone(),
             callbacks: self.callbacks.clone(),
+            tally: self.tally.clone(),
             doorbell: self.doorbell.clone(),
         };
         let (mut follower, mut retry) =
@@ -98,9 +101,13 @@ impl NetworkTask {
                 Pace::Doubt => sleep(poll.min(DOUBT_PAUSE)).await,
                 Pace::Retry => sleep(retry.next()).await,
                 Pace::Now => retry = Backoff::default(),
-                Pace::Poll => {
+                Pace::Poll | Pace::Soon => {
                     retry = Backoff::default();
-                    let _ = timeout(poll, inbox.woken()).await;
+                    let _ = timeout(
+                        if pace == Pace::Soon { poll.min(SOON) } else { poll },
+                        inbox.woken(),
+                    )
+                    .await;
                 }
             }
         }
@@ -113,6 +120,7 @@ impl NetworkTask {
             self.network.end_block,
             self.source.clone(),
             self.registry.chain(spec.chain_id),
+            self.tally.clone(),
         );
         let (mut doorbell, mut progress, mut retry) =
             (self.doorbell.subscribe(), self.progress.subscribe(), Backoff::default());

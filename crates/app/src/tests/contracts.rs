@@ -307,3 +307,66 @@ async fn a_factory_may_have_a_hundred_thousand_children() {
         );
     }
 }
+
+#[tokio::test]
+async fn an_announcement_that_does_not_fit_is_kept_raw() {
+    for settings in ["", EVENTS_ONLY] {
+        let mut chain = chain(0);
+        chain.mine_block(emitting(vec![SimEvent::Created {
+            factory: Traffic::FACTORY,
+            child: Traffic::token(1),
+        }]));
+        let mut story = Story::with(
+            chain,
+            settings,
+            &format!("contracts: {}", Pool.config("").replace("indexed child", "child")),
+        )
+        .await;
+        story.settle().await;
+        assert_eq!(
+            story.db.text("SELECT undecoded_logs || ': ' || reason FROM contracts, raw_logs").await,
+            "1: it has 2 topics, and Created has 1"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_hash_of_a_final_block_is_reported_and_goes_with_a_reindex() {
+    let mut story = indexing(long_chain(), EVENTS_ONLY, Any, "").await;
+    story.settle().await;
+    story.db.execute("UPDATE event_blocks SET block_hash = sha256(block_hash); UPDATE contracts SET next_block = 0; TRUNCATE events.any_transfer, raw_logs").await;
+    assert!(
+        story.contracts[0]
+            .step()
+            .await
+            .0
+            .trouble
+            .unwrap()
+            .reason
+            .unwrap()
+            .contains("where the node's logs have block")
+    );
+    story
+        .store()
+        .register_contract(&story.config.networks[0].contracts[0].definition, true)
+        .await
+        .unwrap();
+    assert_events(&mut story, Any, 0, 0).await;
+}
+
+#[tokio::test]
+async fn an_interrupted_index_build_is_redone() {
+    let mut story = indexing(chain(20), "", Coin, "").await;
+    story.settle().await;
+    let lookups = "indrelid = 'events.coin_transfer'::regclass AND NOT indisprimary";
+    story.db.execute(&format!("UPDATE pg_index SET indisvalid = false WHERE {lookups}")).await;
+    story.restart().await;
+    story.settle().await;
+    assert_eq!(
+        story
+            .db
+            .text(&format!("SELECT count(*) FROM pg_index WHERE indisvalid AND {lookups}"))
+            .await,
+        "2"
+    );
+}

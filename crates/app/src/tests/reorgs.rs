@@ -139,10 +139,18 @@ async fn between_two_batches_of_a_backfill() {
     chain.traffic = Traffic::Empty;
     chain.mine(2_100);
     let mut story = Story::new(chain, "finality: 5000").await;
-    story.reach(Activity::Backfilling).await;
-    story.node.update(|chain| chain.reorg(2_095, 30));
+    let stale = Fault::always(Effect::Backend(story.node.chain()));
+    story.node.update(|chain| chain.reorg(2_095, 2_100));
+    // A batch is full at 2,000 blocks, and may still be on its way when the next doesn't link.
+    let in_first_batch = |params: &serde_json::Value| {
+        params[1] == true
+            && u64::from_str_radix(&params[0].as_str().unwrap()[2..], 16).unwrap() < 2_000
+    };
+    story.node.inject(stale.when(in_first_batch));
+    story.step_until(|story, _| story.follower.position().unwrap().epoch == Epoch(1)).await;
+    story.node.heal();
     story.converge().await;
-    assert!(story.db.reorgs().await.starts_with("parent_hash:5+"));
+    assert_eq!(story.db.reorgs().await, "parent_hash:5+1994");
 }
 
 #[tokio::test]

@@ -199,3 +199,28 @@ async fn other_index_settings_are_refused_once_there_are_blocks() {
         "{message}"
     );
 }
+
+#[tokio::test]
+async fn overlapping_appends_commit_in_order_and_a_failure_voids_what_follows() {
+    let story = Story::caught_up(3, "").await;
+    story.node.update(|chain| chain.mine(4));
+    let (source, store) =
+        (story.prism.source_for(&story.config.networks[0]).unwrap(), story.store());
+    let mut segments = Vec::new();
+    for number in 4..=7 {
+        let rows =
+            BlockRows::derive(source.block(number).await.unwrap(), &story.config.networks[0].index);
+        segments.push(Segment::link(vec![rows]).unwrap());
+    }
+    assert_eq!(
+        tokio::join!(biased; store.append(&segments[0]), store.append(&segments[1])),
+        (Ok(()), Ok(()))
+    );
+
+    let before = everything(&story).await;
+    story.db.execute("ALTER TABLE blocks ADD CONSTRAINT obstacle CHECK (block_number <> 6)").await;
+    let (failed, voided) =
+        tokio::join!(biased; store.append(&segments[2]), store.append(&segments[3]));
+    assert_eq!((failed.is_err(), voided), (true, Err(StoreError::Conflict)));
+    assert_eq!(everything(&story).await, before);
+}

@@ -21,7 +21,7 @@ use crate::{
     Prism,
     config::Config,
     contracts::{CatchUp, Tracked},
-    follow::{Follower, Inbox, Pace, Wiring, register},
+    follow::{Follower, Inbox, Pace, Tally, Wiring, register},
 };
 
 pub(super) struct Story {
@@ -237,6 +237,7 @@ pub(super) async fn boot(
         }
     };
     let (chain_id, store) = (spec.chain_id, database.chain(spec.chain_id));
+    let tally = Arc::new(Tally::new(&spec.name));
     let contracts = network
         .contracts
         .iter()
@@ -246,6 +247,7 @@ pub(super) async fn boot(
                 network.end_block,
                 source.clone(),
                 store.clone(),
+                tally.clone(),
             )
         })
         .collect();
@@ -263,7 +265,7 @@ pub(super) async fn boot(
     });
     let callbacks = prism.callbacks_for(config, database).unwrap();
     let wiring =
-        Wiring { source, store, inbox: inbox.clone(), callbacks, doorbell: <_>::default() };
+        Wiring { source, store, inbox: inbox.clone(), callbacks, tally, doorbell: <_>::default() };
     (Follower::new(network, &spec, wiring), contracts, relays.collect())
 }
 

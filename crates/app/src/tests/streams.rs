@@ -264,3 +264,11 @@ async fn a_callback_runs_after_the_rollback_and_holds_up_the_rest_until_it_succe
     assert_eq!(notices.try_recv().unwrap().reorg.invalidated_tx_hashes, hashes);
     assert!(notices.try_recv().is_err());
 }
+
+#[tokio::test]
+async fn a_finalized_stream_that_starts_at_the_head_hears_of_no_reorg_there() {
+    let mut story = streaming(9, "include: blocks, delivery: finalized, start_block: latest").await;
+    story.node.update(|chain| chain.reorg(3, 9));
+    story.settle().await;
+    assert_eq!(outline(&story), "10@1");
+}

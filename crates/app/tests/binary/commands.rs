@@ -9,7 +9,12 @@ use crate::{
 async fn the_demo_shows_blocks_a_reorg_and_its_repair() {
     let project = Project::without_database();
     let demo = project.run("demo --blocks 12", 0).await;
-    for words in ["stored up to block 12", "reorg: rolled back", "reorg repaired"] {
+    for words in [
+        "stored up to block 12",
+        "reorg: rolled back",
+        "reorg repaired",
+        "the status page and the API are at http://127.0.0.1:",
+    ] {
         demo.assert_logged(words);
     }
     assert_eq!(
@@ -108,4 +113,35 @@ async fn bad_usage_exits_with_2() {
     project.run("status", 2).await.assert_logged("there is no database here");
     project.write("prism.yaml", "networks:\n  - name: a\n    rcp: http://127.0.0.1:1\n");
     project.run("run", 2).await.assert_logged("prism.yaml:3: networks[0].rcp: unknown key");
+}
+
+#[cfg(feature = "csv")]
+#[tokio::test]
+async fn init_writes_a_config_whose_examples_pass_the_check() {
+    let (db, node) = (TestDatabase::new().await, node(3).await);
+    let mut project = Project::new(&db);
+    project.environment.push(("RPC_URL".into(), node.url()));
+    project.run("init", 0).await;
+    project.run("init", 2).await.assert_logged("was left as it is");
+    assert!(project.run("check", 0).await.stdout().contains("is chain 31337 at block 3"));
+
+    let written = std::fs::read_to_string(project.path().join("prism.yaml")).unwrap();
+    let is_prose = |line: &&str| line.starts_with("# ") && !line.starts_with("#  ");
+    let uncommented = written
+        .lines()
+        .filter(|line| !is_prose(line))
+        .map(|line| format!("{}\n", line.trim_start_matches('#')));
+    project.write("prism.yaml", uncommented.collect::<String>());
+    node.inject(prism_testkit::Fault::always(prism_testkit::Effect::Http(
+        401,
+        None,
+        String::new(),
+    )));
+    let report = project.run("check", 1).await.stdout();
+    assert!(
+        report.contains("contracts: 1, streams: 1")
+            && report.contains("FAILED  mainnet")
+            && report.contains("HTTP 401"),
+        "{report}"
+    );
 }

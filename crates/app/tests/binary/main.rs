@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, reason = "a panic fails the test")]
 
 mod anvil;
+mod api;
+mod browser;
 mod commands;
 mod private_database;
 mod project;

@@ -129,6 +129,11 @@ impl Prism {
         eventually(&format!("the log said {words}"), async || self.log().contains(words)).await;
     }
 
+    pub(crate) async fn api_url(&self) -> String {
+        self.await_log("the API are at ").await;
+        self.log().split_once("the API are at ").unwrap().1.split_once("/\n").unwrap().0.to_owned()
+    }
+
     pub(crate) fn resident_kilobytes(&self) -> u64 {
         let status =
             fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap())).unwrap();

@@ -67,22 +67,29 @@ pub struct ContractBatch {
 }
 
 impl Contract {
-    /// Adds the children that `logs` announce to `new`. Give it blocks oldest first.
+    /// Adds the children that `logs` announce to `new`, and returns the announcements that don't
+    /// fit their event. Give it blocks oldest first.
     pub fn discover(
         &self,
         number: BlockNumber,
         logs: &[Log],
         known: &Children,
         new: &mut Children,
-    ) {
-        let Emitters::Children(factory) = &self.emitters else { return };
+    ) -> Vec<RawLog> {
+        let Emitters::Children(factory) = &self.emitters else { return Vec::new() };
         let announces = |log: &&Log| {
             log.topics.first() == Some(&factory.event.selector)
                 && factory.addresses.contains(&log.address)
         };
-        for decoded in
-            logs.iter().filter(announces).filter_map(|log| factory.event.decode(log).ok())
-        {
+        let mut misfits = Vec::new();
+        for log in logs.iter().filter(announces) {
+            let decoded = match factory.event.decode(log) {
+                Ok(decoded) => decoded,
+                Err(reason) => {
+                    misfits.push(RawLog { log: log.clone(), reason, decoded: false });
+                    continue;
+                }
+            };
             let children = match &decoded.values[factory.parameter] {
                 ArgValue::Address(child) => vec![*child],
                 list => serde_json::from_value(list.to_json()).unwrap_or_default(),
@@ -91,6 +98,7 @@ impl Contract {
                 new.entry(child).or_insert(number);
             }
         }
+        misfits
     }
 
     /// The rows for one block. A child counts from the start of the block that created it, since
@@ -119,6 +127,14 @@ impl Contract {
 }
 
 impl ContractBlock {
+    /// With these raw logs too.
+    pub fn keeping(mut self, raw_logs: Vec<RawLog>) -> Self {
+        self.raw_logs.extend(raw_logs);
+        self.raw_logs.sort_by_key(|raw| (raw.log.tx_index, raw.log.log_index));
+        self.raw_logs.dedup_by_key(|raw| (raw.log.tx_index, raw.log.log_index));
+        self
+    }
+
     fn add(&mut self, log: &Log, events: &[Arc<EventDefinition>]) {
         let mut misfit = None;
         // Events can share a first topic and differ in what is indexed, as ERC-20's and ERC-721's do.

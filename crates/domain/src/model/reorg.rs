@@ -78,6 +78,8 @@ pub struct Reorg {
     pub orphaned_blocks: Vec<BlockRef>,
     /// Every transaction that had a deleted row, even one that the new branch includes again.
     pub invalidated_tx_hashes: Vec<TxHash>,
+    /// How many rows were deleted, besides the blocks.
+    pub deleted_rows: u64,
 }
 
 impl Reorg {

@@ -86,6 +86,18 @@ impl BlockRows {
             + self.logs.iter().map(|log| log.topics.len() * 32 + log.data.len()).sum::<usize>()
     }
 
+    /// How many rows it has in `table`.
+    pub fn count(&self, table: Table) -> usize {
+        match table {
+            Table::Blocks => 1,
+            Table::Transactions => self.transactions.len(),
+            Table::FailedTransactions => self.failed_transactions.len(),
+            Table::LargeTransfers => self.large_transfers.len(),
+            Table::TokenTransfers => self.token_transfers.len(),
+            Table::Logs => self.logs.len(),
+        }
+    }
+
     /// The tables in which `other` holds different rows for this block.
     pub fn differing_tables(&self, other: &Self) -> Vec<Table> {
         let differs = |table: &Table| match table {

@@ -29,7 +29,7 @@ pub trait ContractStore: Send + Sync {
     /// Stores `batch` and moves its checkpoint, together or not at all.
     ///
     /// A conflict unless the network is still in `epoch`, the checkpoint is where the batch starts,
-    /// the batch ends no higher than the tip, and each of its blocks that is stored has its hash.
+    /// and the batch ends no higher than the tip. It also fails if a stored block has another hash.
     async fn commit(&self, batch: &ContractBatch, epoch: Epoch) -> Result<(), StoreError>;
 
     /// Appends `segment`, and commits the `batches` that were made from it, in one transaction.

@@ -1,12 +1,14 @@
 //! The traits that adapters implement, each with the promise it has to keep.
 
 mod contract;
+mod query;
 mod signal;
 mod source;
 mod store;
 mod stream;
 
 pub use contract::ContractStore;
+pub use query::{FoundReorg, FoundRow, Listing, Monitor, Queries, ReorgQuery, RowKey, RowQuery};
 pub use stream::{Backlog, Outbox, Page, ReorgCallback, Sink, SinkError, StreamRegistry};
 
 pub use signal::{Signal, SignalError, SignalSource};

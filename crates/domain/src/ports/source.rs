@@ -125,4 +125,9 @@ pub trait ChainSource: ChainHeaders {
 
     /// The endpoint in use, without its secrets.
     fn endpoint(&self) -> String;
+
+    /// Each endpoint, without its secrets, and why it is set aside if it is.
+    fn health(&self) -> Vec<(String, Option<SourceFault>)> {
+        vec![(self.endpoint(), None)]
+    }
 }

@@ -44,6 +44,7 @@ pub trait EvmBlockRepository: Send + Sync {
 pub trait BlockWriter: Send + Sync {
     /// Stores every row of `segment` and moves the tip, together or not at all.
     /// A conflict unless the segment starts on the stored tip or, with none, at the start block.
+    /// A call may overlap the one whose segment it builds on; they commit in the order of calling.
     async fn append(&self, segment: &Segment) -> Result<(), StoreError>;
 }
 
@@ -79,7 +80,10 @@ pub trait EvmTransactionBatchService: Send + Sync {
     /// How long the buffer may still wait: zero once it is full or old, `None` while it is empty.
     fn due_in(&self) -> Option<Duration>;
 
-    /// Writes all that is buffered. Whatever the outcome, the buffer is then empty.
+    /// Starts writing the buffer, and waits only for earlier writes to make room.
+    async fn send_ahead(&self) -> Result<(), StoreError>;
+
+    /// Writes all that is buffered or under way. Whatever the outcome, the buffer is then empty.
     async fn flush(&self) -> Result<(), StoreError>;
 
     /// Drops the buffer unwritten.

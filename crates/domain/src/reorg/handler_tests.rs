@@ -85,6 +85,7 @@ fn reorg(fork_block: u64, tip: u64) -> Reorg {
         source: ReorgSource::Manual,
         orphaned_blocks: (fork_block + 1..=tip).map(ours).collect(),
         invalidated_tx_hashes: Vec::new(),
+        deleted_rows: 0,
     }
 }
 

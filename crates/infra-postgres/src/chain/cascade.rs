@@ -37,9 +37,6 @@ impl ReorgCascadeDeleter for PgChain {
             if !permits(&network.position, fork_block, cause) {
                 return Err(StoreError::Conflict.into());
             }
-            // Stale statistics must not turn a small rollback into a scan of a whole partition.
-            query("SET LOCAL enable_seqscan = off").execute(&mut *tx).await?;
-
             let fork_block = match cause {
                 RollbackCause::Manual => fork_block,
                 RollbackCause::Detected { .. } => {
@@ -49,10 +46,11 @@ impl ReorgCascadeDeleter for PgChain {
             if network.spec.index.accounts {
                 self.uncount_accounts(&mut tx, fork_block).await?;
             }
-            let mut invalidated = Invalidated::new();
+            let (mut invalidated, mut deleted_rows) = (Invalidated::new(), 0);
             let contract_tables = self.rewind_contracts(&mut tx, fork_block).await?;
             for table in TABLES.map(String::from).into_iter().chain(contract_tables) {
-                self.delete_rows(&mut tx, &table, fork_block, &mut invalidated).await?;
+                deleted_rows +=
+                    self.delete_rows(&mut tx, &table, fork_block, &mut invalidated).await?;
             }
             let orphaned_blocks = self.delete_blocks(&mut tx, fork_block).await?;
             let tip = self.newest_up_to(&mut tx, fork_block).await?;
@@ -65,6 +63,7 @@ impl ReorgCascadeDeleter for PgChain {
                 fork_block,
                 source: cause.source(),
                 orphaned_blocks,
+                deleted_rows,
                 invalidated_tx_hashes: hashes.filter(|hash| seen.insert(*hash)).collect(),
             };
             self.record(&mut tx, &reorg).await?;
@@ -114,27 +113,29 @@ impl PgChain {
         Ok(())
     }
 
-    /// `table` is SQL.
+    /// `table` is SQL. Returns how many rows it had.
     async fn delete_rows(
         &self,
         tx: &mut Tx,
         table: &str,
         fork_block: BlockNumber,
         invalidated: &mut Invalidated,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let delete = query(AssertSqlSafe(format!(
             "DELETE FROM {table} WHERE chain_id = $1 AND block_number > $2
              RETURNING block_number, tx_index, tx_hash"
         )));
         let mut rows = delete.bind(self.id()).bind(int(fork_block)).fetch(&mut **tx);
+        let mut count = 0;
         while let Some(row) = rows.try_next().await? {
+            count += 1;
             invalidated.insert((
                 row.read("block_number")?,
                 row.read("tx_index")?,
                 row.read("tx_hash")?,
             ));
         }
-        Ok(())
+        Ok(count)
     }
 
     async fn delete_blocks(&self, tx: &mut Tx, fork_block: BlockNumber) -> Result<Vec<BlockRef>> {
@@ -157,8 +158,8 @@ impl PgChain {
         query(
             "WITH recorded AS (
                  INSERT INTO reorgs (chain_id, epoch, fork_block, depth, source, orphaned_block_numbers,
-                                     orphaned_block_hashes, invalidated_tx_hashes)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+                                     orphaned_block_hashes, invalidated_tx_hashes, deleted_rows)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
              )
              UPDATE networks
              SET epoch = $2,
@@ -173,6 +174,7 @@ impl PgChain {
         .bind(blocks.iter().map(|block| int(block.number)).collect::<Vec<_>>())
         .bind(blocks.iter().map(|block| block.hash.0).collect::<Vec<_>>())
         .bind(reorg.invalidated_tx_hashes.iter().map(|hash| hash.0).collect::<Vec<_>>())
+        .bind(int(reorg.deleted_rows))
         .execute(&mut **tx)
         .await?;
         Ok(())

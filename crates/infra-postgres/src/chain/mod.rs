@@ -19,11 +19,13 @@ use crate::{Database, sql::int};
 pub(crate) struct PgChain {
     pub database: Database,
     pub chain_id: ChainId,
+    /// Held by the append that commits next.
+    turn: tokio::sync::Mutex<()>,
 }
 
 impl PgChain {
     pub(crate) fn new(database: Database, chain_id: ChainId) -> Self {
-        Self { database, chain_id }
+        Self { database, chain_id, turn: <_>::default() }
     }
 
     /// The value of the `chain_id` column.

@@ -13,7 +13,7 @@ const TABLES: [&str; 6] =
     ["blocks", "transactions", "failed_transactions", "large_transfers", "token_transfers", "logs"];
 
 /// Each look-up index as its table and leading column, the slowest to build first.
-const LOOKUPS: [(&str, &str); 13] = [
+const LOOKUPS: [(&str, &str); 14] = [
     ("token_transfers", "token_address"),
     ("token_transfers", "from_address"),
     ("token_transfers", "to_address"),
@@ -27,6 +27,7 @@ const LOOKUPS: [(&str, &str); 13] = [
     ("large_transfers", "from_address"),
     ("large_transfers", "to_address"),
     ("blocks", "block_hash"),
+    ("blocks", "miner"),
 ];
 
 /// The rows that the busiest table should have in a partition: about 100,000 Ethereum blocks.

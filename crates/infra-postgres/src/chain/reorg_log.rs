@@ -23,6 +23,7 @@ pub(crate) async fn read_after(
         fork_block: row.read("fork_block")?,
         source: row.read("source")?,
         orphaned_blocks: blocks.collect(),
+        deleted_rows: row.read("deleted_rows")?,
         invalidated_tx_hashes: row.read("invalidated_tx_hashes")?,
     }))
 }

@@ -37,7 +37,7 @@ pub(crate) async fn read(
 }
 
 /// The columns to select, and the rest of the table's key.
-fn layout(table: Table) -> (&'static str, &'static str) {
+pub(crate) fn layout(table: Table) -> (&'static str, &'static str) {
     match table {
         Table::Blocks => (
             "block_hash, parent_hash, extract(epoch FROM block_time)::bigint AS block_time, miner,
@@ -69,7 +69,7 @@ fn layout(table: Table) -> (&'static str, &'static str) {
     }
 }
 
-fn add(block: &mut BlockRows, table: Table, row: &PgRow) -> Result<()> {
+pub(crate) fn add(block: &mut BlockRows, table: Table, row: &PgRow) -> Result<()> {
     match table {
         Table::Blocks => {
             block.header = Header {

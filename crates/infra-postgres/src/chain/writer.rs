@@ -4,9 +4,11 @@ use prism_domain::{
     ports::{BlockWriter, StoreError},
 };
 
+use tokio::sync::MutexGuard;
+
 use super::{PgChain, load, partitions::Due};
 use crate::{
-    registry::lock_network,
+    registry::{lock_network, read_network},
     sql::{Result, Tx, int, query},
 };
 
@@ -24,6 +26,35 @@ impl PgChain {
         Ok(())
     }
 
+    /// Waits for the append before this one, and says whether the rows were loaded meanwhile.
+    /// That is safe: nobody sees them unless the tip, checked afterwards, is their parent.
+    async fn take_turn(
+        &self,
+        tx: &mut Tx,
+        segment: &Segment,
+    ) -> Result<(MutexGuard<'_, ()>, bool)> {
+        if let Ok(turn) = self.turn.try_lock() {
+            return Ok((turn, false));
+        }
+        let load = async {
+            let partition =
+                query("SELECT FROM partitions WHERE chain_id = $1 AND end_block > $2 LIMIT 1");
+            if partition
+                .bind(self.id())
+                .bind(int(segment.tip().number))
+                .fetch_optional(&mut **tx)
+                .await?
+                .is_none()
+            {
+                return Ok(false);
+            }
+            let with_logs = read_network(tx, self.chain_id).await?.spec.index.logs;
+            load::rows(tx, self.chain_id, segment.blocks(), with_logs).await.map(|()| true)
+        };
+        let (turn, loaded) = tokio::join!(self.turn.lock(), load);
+        Ok((turn, loaded?))
+    }
+
     pub(crate) async fn write_segment(
         &self,
         segment: &Segment,
@@ -31,6 +62,7 @@ impl PgChain {
         epoch: Option<Epoch>,
     ) -> Result<()> {
         let mut tx = self.database.write().await?;
+        let (turn, loaded) = self.take_turn(&mut tx, segment).await?;
         let StoredNetwork { spec, position } = lock_network(&mut tx, self.chain_id).await?;
         let fits = match position.tip {
             Some(tip) => segment.first().extends(tip),
@@ -42,7 +74,9 @@ impl PgChain {
         let tip = segment.tip();
         let backfilling = position.head.is_some_and(|head| head > tip.number + NEAR_HEAD);
         let unindexed = self.cover(&mut tx, segment, spec.start_block, backfilling).await?;
-        load::rows(&mut tx, self.chain_id, segment.blocks(), spec.index.logs).await?;
+        if !loaded {
+            load::rows(&mut tx, self.chain_id, segment.blocks(), spec.index.logs).await?;
+        }
         if spec.index.accounts {
             load::accounts(&mut tx, self.chain_id, segment.blocks()).await?;
         }
@@ -51,6 +85,7 @@ impl PgChain {
         }
         self.move_tip(&mut tx, Some(tip)).await?;
         tx.commit().await?;
+        drop(turn);
 
         if unindexed {
             self.build_indexes(if backfilling { Due::Settled } else { Due::All }).await?;

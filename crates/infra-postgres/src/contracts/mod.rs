@@ -50,6 +50,25 @@ impl PgChain {
         .bind(contract.as_str())
         .execute(&mut **tx)
         .await?;
+
+        // A wrong hash that only this contract relied on must not outlive it.
+        let mut delete = "DELETE FROM event_blocks b WHERE chain_id = $1 AND block_number <= (SELECT finalized_block FROM networks WHERE chain_id = $1)".to_owned();
+        let others =
+            query("SELECT unnest(event_tables) AS name FROM contracts WHERE chain_id = $1")
+                .bind(self.id())
+                .fetch_all(&mut **tx)
+                .await?;
+        for table in others
+            .iter()
+            .map(|row| row.read::<String>("name").map(|name| self.database.event_table(&name)))
+            .chain([Ok("raw_logs".into())])
+        {
+            delete += &format!(
+                " AND NOT EXISTS (SELECT FROM {} WHERE chain_id = $1 AND block_number = b.block_number)",
+                table?
+            );
+        }
+        query(AssertSqlSafe(delete)).bind(self.id()).execute(&mut **tx).await?;
         Ok(())
     }
 }

@@ -14,6 +14,9 @@ use crate::{
     sql::{ReadColumn, Result, Tx, int, query, quoted},
 };
 
+/// A plain index build holds up the whole network's writes, which is fine for a second or two.
+const QUICK_BUILD_BYTES: u64 = 200 << 20;
+
 impl Database {
     fn events_schema(&self) -> String {
         if &*self.schema == "public" { "events".into() } else { format!("{}_events", self.schema) }
@@ -80,8 +83,9 @@ fn index_name(event: &EventDefinition, column: &str) -> String {
 pub(super) async fn index(database: &Database, contract: &Contract) -> Result<()> {
     let one_emitter =
         matches!(&contract.emitters, Emitters::Listed(addresses) if addresses.len() == 1);
-    let mut statements = Vec::new();
+    let (mut quick, mut gentle) = (Vec::new(), Vec::new());
     for event in &contract.events {
+        let table = database.event_table(event.table());
         let addresses = event
             .parameters()
             .iter()
@@ -90,14 +94,35 @@ pub(super) async fn index(database: &Database, contract: &Contract) -> Result<()
             .map(|parameter| parameter.column())
             .chain((!one_emitter).then_some("contract_address"))
         {
-            let (name, table) = (index_name(event, column), database.event_table(event.table()));
-            statements.push(format!(
-                "CREATE INDEX IF NOT EXISTS {name} ON {table} ({}, block_number)",
-                quoted(column)
-            ));
+            let name = index_name(event, column);
+            let qualified = format!("{}.{name}", quoted(&database.events_schema()));
+            let state = query(
+                "SELECT pg_relation_size($1::regclass) AS bytes, (SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass($2)) AS valid",
+            );
+            let state = state
+                .bind(&table)
+                .bind(&qualified)
+                .fetch_one(&mut *database.snapshot().await?)
+                .await?;
+            let definition =
+                format!("IF NOT EXISTS {name} ON {table} ({}, block_number)", quoted(column));
+            match state.read::<Option<bool>>("valid")? {
+                Some(true) => {}
+                None if state.read::<u64>("bytes")? < QUICK_BUILD_BYTES => {
+                    quick.push(format!("CREATE INDEX {definition}"))
+                }
+                // An interrupted build leaves an index that is not valid.
+                _ => gentle.extend([
+                    format!("DROP INDEX CONCURRENTLY IF EXISTS {qualified}"),
+                    format!("CREATE INDEX CONCURRENTLY {definition}"),
+                ]),
+            }
         }
     }
-    database.build_in_parallel(statements).await
+    for statement in gentle {
+        database.execute_alone(statement).await?;
+    }
+    database.build_in_parallel(quick).await
 }
 
 impl Field for ArgValue {

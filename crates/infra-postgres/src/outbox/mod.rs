@@ -45,6 +45,9 @@ impl PgOutbox {
         let (next_block, first_block) = match (subscription.start, position.head) {
             (StreamStart::Earliest, _) => (0, 0),
             (StreamStart::At(block), _) => (block, block),
+            (StreamStart::Latest, Some(head)) if subscription.delivery == Delivery::Finalized => {
+                (head.max(position.next_block()), head.max(position.next_block()))
+            }
             // A reorg may move a transaction from above this start to below it.
             (StreamStart::Latest, Some(head)) => (
                 head.max(position.next_block()),

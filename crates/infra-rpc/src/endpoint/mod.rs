@@ -15,6 +15,7 @@ use std::{
 
 use alloy_json_rpc::{Id, Request};
 pub(crate) use failure::{Failure, Kind};
+use metrics::{Counter, Histogram, counter, histogram};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use throttle::Throttle;
@@ -35,6 +36,9 @@ const EXPLANATION_BYTES: usize = 4_096;
 pub(crate) struct Endpoint {
     /// Its name in logs, free of secrets.
     pub label: String,
+    calls: Counter,
+    errors: Counter,
+    durations: Histogram,
     transport: Transport,
     throttle: Throttle,
     batch_size: batch::BatchSize,
@@ -50,8 +54,12 @@ impl Endpoint {
         endpoint: EndpointConfig,
         config: &RpcConfig,
     ) -> Result<Self, RpcConfigError> {
+        let labels = [("network", config.network.clone()), ("endpoint", label.clone())];
         Ok(Self {
             label,
+            calls: counter!("prism_rpc_calls_total", &labels),
+            errors: counter!("prism_rpc_errors_total", &labels),
+            durations: histogram!("prism_rpc_request_duration_seconds", &labels),
             transport: Transport::new(endpoint, config.timeout)?,
             throttle: Throttle::new(config.max_requests_per_second),
             batch_size: batch::BatchSize::new(config.max_requests_per_second),
@@ -92,10 +100,14 @@ impl Endpoint {
         let patience = Instant::now() + THROTTLE_PATIENCE;
         let mut objection = "it asked for a pause".to_owned();
         while let Some(permit) = self.throttle.admit(calls.len() as u32, patience).await {
+            let sent_at = Instant::now();
             let response = self.transport.post(body.clone(), weight).await;
+            self.durations.record(sent_at.elapsed());
+            self.calls.increment(calls.len() as u64);
             drop(permit);
             let answers = response.and_then(|response| self.read(&response, method, calls.len()));
             let failures = answers.iter().flatten().filter_map(|answer| answer.as_ref().err());
+            self.errors.increment((answers.is_err() || failures.clone().next().is_some()).into());
             match failures
                 .chain(answers.as_ref().err())
                 .find(|f| matches!(f.kind, Kind::Throttled | Kind::TimedOut))

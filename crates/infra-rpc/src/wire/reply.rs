@@ -59,10 +59,12 @@ pub(crate) fn decode_batch<T: DeserializeOwned>(
     body: &[u8],
     calls: usize,
 ) -> serde_json::Result<Vec<Reply<T>>> {
-    if body.trim_ascii_start().starts_with(b"[") {
-        serde_json::Deserializer::from_slice(body).deserialize_seq(AtMost(calls, PhantomData))
+    // One pass over the whole body is far quicker than the parser's check of each string.
+    let body = str::from_utf8(body).map_err(serde_json::Error::custom)?;
+    if body.trim_start().starts_with('[') {
+        serde_json::Deserializer::from_str(body).deserialize_seq(AtMost(calls, PhantomData))
     } else {
-        Ok(vec![serde_json::from_slice(body)?])
+        Ok(vec![serde_json::from_str(body)?])
     }
 }
 

@@ -1,0 +1,173 @@
+//! What the running service tells the API about itself, and starting that API.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    sync::{Arc, LazyLock},
+};
+
+use async_trait::async_trait;
+use metrics::gauge;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use prism_domain::{
+    Activity, Name,
+    ports::{ChainSource, Monitor, StoreError, StreamRegistry},
+};
+use prism_infra_http::Api;
+use prism_infra_postgres::Database;
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, sync::watch};
+
+use crate::{
+    config::Config,
+    error::Error,
+    follow::{NetworkTask, Progress, Tally},
+    status::Report,
+};
+
+const USUAL_ADDRESS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 3000);
+const SECONDS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
+
+const HELP: [(&str, &str); 17] = [
+    (
+        "reorg_handling_duration_seconds",
+        "From looking for a fork to its rollback having committed.",
+    ),
+    ("reorg_events_deleted_total", "Rows that reorgs deleted, blocks not counted."),
+    (
+        "reorg_events_reindexed_total",
+        "Rows written at heights that a reorg had emptied, blocks not counted.",
+    ),
+    ("reorg_detection_source_total", "Reorgs, by what revealed them."),
+    ("reorg_cascade_total", "Reorgs found before the previous one's blocks were replaced."),
+    ("head_block", "The node's newest block."),
+    ("tip_block", "The newest stored block."),
+    ("finalized_block", "The newest final block."),
+    ("lag_blocks", "Blocks between the tip and the head."),
+    ("seconds_since_progress", "Time since a block or a contract's range was last stored."),
+    ("halted", "1 while the network is halted."),
+    ("rows_written_total", "Rows stored, by table."),
+    ("rpc_calls_total", "JSON-RPC calls. Each call in a batch counts."),
+    ("rpc_errors_total", "HTTP requests that failed or had a failed call."),
+    ("rpc_request_duration_seconds", "The time that HTTP requests took."),
+    ("stream_lag_blocks", "Blocks that a stream has yet to send."),
+    ("stream_failures_total", "Failed attempts to deliver."),
+];
+
+/// If the program around prism has a recorder already, the metrics go to that one.
+pub(crate) static RECORDER: LazyLock<Option<PrometheusHandle>> = LazyLock::new(|| {
+    let handle = PrometheusBuilder::new()
+        .set_buckets(&SECONDS)
+        .and_then(PrometheusBuilder::install_recorder)
+        .ok();
+    // The exporter keeps one description for a name, whatever its kind.
+    HELP.into_iter()
+        .for_each(|(name, help)| metrics::describe_gauge!(format!("prism_{name}"), help));
+    handle
+});
+
+struct Watched {
+    name: Name,
+    source: Arc<dyn ChainSource>,
+    progress: watch::Receiver<Progress>,
+    tally: Arc<Tally>,
+}
+
+struct ServiceMonitor {
+    database: Database,
+    networks: Vec<Watched>,
+}
+
+/// Listens, and returns the future that serves.
+pub(crate) async fn listen(
+    config: &Config,
+    database: &Database,
+    tasks: &[NetworkTask],
+) -> Result<impl Future<Output = std::io::Result<()>> + use<>, Error> {
+    let listener = match &config.api.listen {
+        Some(address) => TcpListener::bind(address).await.map_err(|error| {
+            Error::Failed(format!("can't listen on {address}: {error}; change `api.listen`"))
+        })?,
+        None => match TcpListener::bind(USUAL_ADDRESS).await {
+            Ok(listener) => listener,
+            Err(_busy) => TcpListener::bind(SocketAddr::from((USUAL_ADDRESS.0, 0))).await?,
+        },
+    };
+    let (address, token) = (listener.local_addr()?, config.api.token.clone().map(|token| token.0));
+    tracing::info!("the status page and the API are at http://{address}/");
+    if token.is_none() && !address.ip().is_loopback() {
+        tracing::warn!("anyone who can reach {address} can read the API; set `api.token`");
+    }
+
+    let watched = |task: &NetworkTask| Watched {
+        name: task.network.name.clone(),
+        source: task.source.clone(),
+        progress: task.progress.subscribe(),
+        tally: task.tally.clone(),
+    };
+    let database = database.for_readers();
+    let contracts = config.networks.iter().map(|network| {
+        (network.name.clone(), network.contracts.iter().map(|it| it.definition.clone()).collect())
+    });
+    let monitor = Arc::new(ServiceMonitor {
+        database: database.clone(),
+        networks: tasks.iter().map(watched).collect(),
+    });
+    Ok(Api { queries: Arc::new(database), monitor, networks: contracts.collect(), token }
+        .serve(listener))
+}
+
+/// Folds samples into their histograms, which otherwise only a scrape would do. Never returns.
+pub(crate) async fn upkeep() -> std::convert::Infallible {
+    loop {
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        RECORDER.iter().for_each(PrometheusHandle::run_upkeep);
+    }
+}
+
+#[async_trait]
+impl Monitor for ServiceMonitor {
+    async fn networks(&self) -> Result<Vec<Value>, StoreError> {
+        let Report { networks, streams } = Report::read(&self.database).await?;
+        let stats = networks.iter().map(|network| {
+            let watched = self.networks.iter().filter(|watched| watched.name.as_str() == network.name);
+            let endpoints = watched.flat_map(|watched| watched.source.health());
+            let mut stats = json!(network);
+            stats["streams"] = json!(streams.iter().filter(|stream| stream.network == network.name).collect::<Vec<_>>());
+            stats["endpoints"] = endpoints.map(|(endpoint, fault)| json!({ "endpoint": endpoint, "fault": fault.map(|it| it.to_string()) })).collect();
+            stats
+        });
+        Ok(stats.collect())
+    }
+
+    /// The networks' gauges need no database, so they still tell when that is down.
+    async fn metrics(&self) -> String {
+        for Watched { name, progress, tally, .. } in &self.networks {
+            let (position, condition) = {
+                let progress = progress.borrow();
+                (progress.position.unwrap_or_default(), progress.condition())
+            };
+            let set = |metric: &'static str, value: f64| {
+                gauge!(metric, "network" => name.to_string()).set(value)
+            };
+            set("prism_head_block", position.head.unwrap_or(0) as f64);
+            set("prism_tip_block", position.tip.map_or(0, |tip| tip.number) as f64);
+            set("prism_finalized_block", position.finalized.unwrap_or(0) as f64);
+            set(
+                "prism_lag_blocks",
+                position.head.map_or(0, |head| (head + 1).saturating_sub(position.next_block()))
+                    as f64,
+            );
+            set("prism_seconds_since_progress", tally.since_progress().as_secs_f64());
+            set("prism_halted", f64::from(condition.activity == Activity::Halted));
+        }
+        let streams = tokio::time::timeout(
+            std::time::Duration::from_secs(1),
+            self.database.stream_statuses(),
+        )
+        .await;
+        for status in streams.into_iter().flatten().flatten() {
+            gauge!("prism_stream_lag_blocks", "network" => status.network.to_string(), "stream" => status.stream.to_string()).set(status.lag as f64);
+        }
+        RECORDER.iter().map(PrometheusHandle::render).collect()
+    }
+}

@@ -1,0 +1,164 @@
+//! What `prism status` and the API say about networks, contracts and streams.
+
+use std::time::{Duration, SystemTime};
+
+use prism_domain::{
+    Activity, Checkpoint, NetworkStatus, StreamStatus,
+    ports::{NetworkRegistry, StoreError, StreamRegistry},
+};
+use prism_infra_postgres::Database;
+use serde::Serialize;
+
+/// A follower that has not reported for this long is gone.
+const SILENT_FOR: Duration = Duration::from_secs(10);
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    pub networks: Vec<NetworkReport>,
+    pub streams: Vec<StreamReport>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct StreamReport {
+    pub name: String,
+    pub network: String,
+    pub delivery: &'static str,
+    /// The last block that it has sent.
+    pub block: Option<u64>,
+    pub epoch: u64,
+    pub lag: u64,
+    pub failures: u64,
+    pub error: Option<String>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct ContractReport {
+    pub name: String,
+    pub start_block: u64,
+    /// The last block that its tables cover.
+    pub block: Option<u64>,
+    pub undecoded_logs: u64,
+}
+
+#[derive(Serialize)]
+pub(crate) struct NetworkReport {
+    pub name: String,
+    pub chain_id: Option<u64>,
+    pub state: &'static str,
+    pub halted: bool,
+    pub start_block: Option<u64>,
+    pub tip_block: Option<u64>,
+    pub head_block: Option<u64>,
+    pub lag: Option<u64>,
+    pub finalized_block: Option<u64>,
+    pub epoch: u64,
+    pub waiting_for_block: Option<u64>,
+    pub endpoint: Option<String>,
+    pub reason: Option<String>,
+    pub last_reorg: Option<ReorgReport>,
+    pub contracts: Vec<ContractReport>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct ReorgReport {
+    pub epoch: u64,
+    pub fork_block: u64,
+    pub depth: u64,
+    pub source: &'static str,
+    pub detected_at: String,
+}
+
+impl Report {
+    pub(crate) async fn read(database: &Database) -> Result<Self, StoreError> {
+        let mut report = Report {
+            networks: Vec::new(),
+            streams: database
+                .stream_statuses()
+                .await?
+                .into_iter()
+                .map(StreamReport::from)
+                .collect(),
+        };
+        for status in database.statuses().await? {
+            let checkpoints = match &status.stored {
+                Some(stored) => database.chain(stored.spec.chain_id).checkpoints().await?.1,
+                None => Vec::new(),
+            };
+            report.networks.push(NetworkReport {
+                contracts: checkpoints.into_iter().map(ContractReport::from).collect(),
+                ..status.into()
+            });
+        }
+        Ok(report)
+    }
+}
+
+impl From<NetworkStatus> for NetworkReport {
+    fn from(
+        NetworkStatus { name, stored, mut condition, reported_at, last_reorg }: NetworkStatus,
+    ) -> Self {
+        let silent =
+            SystemTime::now().duration_since(reported_at).is_ok_and(|age| age > SILENT_FOR);
+        if silent && !matches!(condition.activity, Activity::Halted | Activity::Finished) {
+            condition = Activity::Stopped.into();
+        }
+        let position = stored.as_ref().map(|stored| stored.position);
+        Self {
+            name: name.to_string(),
+            chain_id: stored.map(|stored| stored.spec.chain_id.0),
+            state: condition.activity.as_str(),
+            halted: condition.activity == Activity::Halted,
+            start_block: position.map(|position| position.start_block),
+            tip_block: position.and_then(|position| Some(position.tip?.number)),
+            head_block: position.and_then(|position| position.head),
+            lag: position.and_then(|position| {
+                Some((position.head? + 1).saturating_sub(position.next_block()))
+            }),
+            finalized_block: position.and_then(|position| position.finalized),
+            epoch: position.map_or(0, |position| position.epoch.0),
+            contracts: Vec::new(),
+            waiting_for_block: condition.block,
+            endpoint: condition.endpoint,
+            reason: condition.reason,
+            last_reorg: last_reorg.map(|reorg| ReorgReport {
+                epoch: reorg.epoch.0,
+                fork_block: reorg.fork_block,
+                depth: reorg.depth,
+                source: reorg.source.as_str(),
+                detected_at: humantime::format_rfc3339_seconds(reorg.detected_at).to_string(),
+            }),
+        }
+    }
+}
+
+impl From<StreamStatus> for StreamReport {
+    fn from(
+        StreamStatus { stream, network, delivery, cursor, lag, failures, error }: StreamStatus,
+    ) -> Self {
+        let (name, network, delivery) =
+            (stream.to_string(), network.to_string(), delivery.as_str());
+        Self {
+            name,
+            network,
+            delivery,
+            block: cursor.next_block.checked_sub(1),
+            epoch: cursor.epoch.0,
+            lag,
+            failures,
+            error,
+        }
+    }
+}
+
+impl From<Checkpoint> for ContractReport {
+    fn from(
+        Checkpoint { contract, start_block, next_block, undecoded_logs, .. }: Checkpoint,
+    ) -> Self {
+        Self {
+            name: contract.to_string(),
+            start_block,
+            block: (next_block > start_block).then(|| next_block - 1),
+            undecoded_logs,
+        }
+    }
+}

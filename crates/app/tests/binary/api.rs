@@ -1,0 +1,380 @@
+//! The read API, the metrics and the status page.
+
+use std::{collections::BTreeSet, process::Stdio};
+
+use prism_testkit::{Effect, Fault, SimNode, Tables, Traffic};
+use serde_json::{Value, json};
+use tokio::{io::AsyncWriteExt, process::Command};
+
+use crate::{
+    browser::Browser,
+    project::{Prism, Project, node},
+    support::{TestDatabase, eventually},
+};
+
+const TOKEN: &str = "s3cret-token";
+const CONTRACT: &str = "contracts: { name: Coin, events: 'event Transfer(address indexed from, address indexed to, uint256 value)' }";
+
+/// prism at the head of a simulated chain, with a token on its API.
+struct Served {
+    url: String,
+    prism: Prism,
+    project: Project,
+    node: SimNode,
+    db: TestDatabase,
+}
+
+impl Served {
+    async fn start(length: u64, sections: &str) -> Self {
+        let (db, node) = (TestDatabase::new().await, node(length).await);
+        let project = Project::following(
+            &db,
+            &node,
+            "finality: 12",
+            &format!("api: {{ token: {TOKEN} }}\n{sections}"),
+        );
+        let prism = project.start("run");
+        let served = Self { url: prism.api_url().await, prism, project, node, db };
+        served.await_head().await;
+        served
+    }
+
+    async fn await_head(&self) {
+        self.db.await_head(&self.node.chain()).await;
+        let head = self.node.chain().head().number;
+        eventually("prism was ready", async || {
+            self.get("/ready?network=test").await.0 == 200
+                && self.metric("tip_block").await == head as f64
+        })
+        .await;
+    }
+
+    async fn text(&self, path: &str) -> (u16, String) {
+        let response = reqwest::Client::new()
+            .get(format!("{}{path}", self.url))
+            .bearer_auth(TOKEN)
+            .send()
+            .await
+            .unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    async fn get(&self, path: &str) -> (u16, Value) {
+        let (status, text) = self
+            .text(&if path.starts_with('/') { path.into() } else { format!("/api/v1/test/{path}") })
+            .await;
+        (status, text.parse().unwrap())
+    }
+
+    /// The sum of the series whose name and labels contain each of `words`.
+    async fn metric(&self, words: &str) -> f64 {
+        let text = self.text("/metrics").await.1;
+        let series: Vec<_> = text
+            .lines()
+            .filter(|line| {
+                line.starts_with("prism_") && words.split(' ').all(|word| line.contains(word))
+            })
+            .collect();
+        assert!(!series.is_empty(), "there is no {words} in\n{text}");
+        series.iter().map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+}
+
+fn place(row: &Value) -> [u64; 4] {
+    ["block_number", "tx_index", "log_index", "batch_index"]
+        .map(|column| row[column].as_u64().unwrap_or(0))
+}
+
+#[tokio::test]
+async fn paging_gives_each_surviving_row_once_and_in_order_through_reorgs() {
+    let served = Served::start(60, CONTRACT).await;
+    let token = format!("{:#x}", Traffic::token(1));
+    for (route, table, only_token) in [
+        ("token-transfers?", "token_transfers", false),
+        ("transactions?", "transactions", false),
+        (
+            &*format!("token-transfers?token_address={}&", token.to_uppercase()),
+            "token_transfers",
+            true,
+        ),
+    ] {
+        let before = served.node.chain();
+        let (mut rows, mut cursor) = (Vec::new(), String::new());
+        loop {
+            let page = served.get(&format!("{route}limit=7{cursor}")).await.1;
+            rows.extend(page["data"].as_array().unwrap().clone());
+            let Some(next) = page["next_cursor"].as_str() else { break };
+            cursor = format!("&cursor={next}");
+            // The first reorg takes the very row that the cursor names.
+            served.node.update(|chain| {
+                chain.reorg(
+                    if rows.len() == 7 { 10 } else { 0 },
+                    if rows.len() == 7 { 11 } else { 1 },
+                )
+            });
+            served.db.await_head(&served.node.chain()).await;
+        }
+        assert!(rows.windows(2).all(|pair| place(&pair[0]) > place(&pair[1])), "{route}");
+
+        let fork = before.head().number - 10;
+        let survivors = Tables::expected(&before.blocks()[..=fork as usize]);
+        let survivors =
+            survivors.rows(table).filter(|row| !only_token || row["token_address"] == token);
+        let key = |row: &prism_testkit::Row| {
+            ["block_number", "tx_index", "log_index", "batch_index"]
+                .map(|column| row.get(column).map_or(0, |text| text.parse().unwrap()))
+        };
+        assert_eq!(
+            rows.iter().map(place).filter(|place| place[0] <= fork).collect::<BTreeSet<_>>(),
+            survivors.map(key).collect(),
+            "{route}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_transaction_is_found_with_its_finality_or_with_the_reorg_that_removed_it() {
+    let served = Served::start(30, CONTRACT).await;
+    let chain = served.node.chain();
+    let mut busy = chain.blocks().iter().filter(|block| !block.tx_hashes.is_empty());
+    let (old, new) = (busy.next().unwrap(), busy.next_back().unwrap());
+    let (status, found) = served.get(&format!("transactions/{}", old.tx_hashes[0])).await;
+    let expected = json!([
+        !old.transactions[0].failed,
+        old.transactions[0].value.to_string(),
+        31 - old.number,
+        true
+    ]);
+    assert_eq!(
+        (
+            status,
+            json!([found["success"], found["value"], found["confirmations"], found["finalized"]])
+        ),
+        (200, expected)
+    );
+
+    let numbers = async |query: &str| {
+        served.get(&format!("blocks?{query}")).await.1["data"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|row| place(row)[0])
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        (
+            numbers("finalized=true&from_block=17").await,
+            numbers("finalized=false&to_block=20").await
+        ),
+        (vec![18, 17], vec![20, 19])
+    );
+    let tables = Tables::expected(chain.blocks());
+    let account = tables.rows("accounts").next().unwrap();
+    assert_eq!(
+        served.get(&format!("accounts/{}", account["address"])).await.1["sent_count"].to_string(),
+        account["sent_count"]
+    );
+    let to = &tables.rows("token_transfers").find(|row| row["standard"] == "erc20").unwrap()["to_address"];
+    let received = tables
+        .rows("token_transfers")
+        .filter(|row| row["standard"] == "erc20" && row["to_address"] == *to)
+        .count();
+    assert_eq!(
+        served.get(&format!("events/coin/transfer?to={to}")).await.1["data"]
+            .as_array()
+            .unwrap()
+            .len(),
+        received
+    );
+
+    served.node.update(|chain| chain.reorg(8, 9));
+    served.await_head().await;
+    let (status, error) = served.get(&format!("transactions/{}", new.tx_hashes[0])).await;
+    assert_eq!(
+        (status, &error["reorg"]["epoch"], &error["reorg"]["fork_block"]),
+        (404, &json!(1), &json!(22))
+    );
+    assert_eq!(
+        served.get("reorgs").await.1["data"][0]["orphaned_block_hashes"][7],
+        json!(chain.head().hash)
+    );
+    for (path, parameter) in [
+        ("blocks?limit=1001", "limit"),
+        ("transactions?from=0x1", "from"),
+        ("transactions/0x12", "hash"),
+        ("blocks?cursor=a", "cursor"),
+    ] {
+        let (status, error) = served.get(path).await;
+        assert_eq!((status, &error["parameter"]), (400, &json!(parameter)));
+    }
+}
+
+#[tokio::test]
+async fn the_token_guards_all_but_the_probes_and_a_second_instance_finds_a_port() {
+    let served = Served::start(3, "").await;
+    for (path, status) in [
+        ("/health", 200),
+        ("/ready", 200),
+        ("/", 401),
+        ("/metrics", 401),
+        ("/openapi.json", 401),
+        ("/api/v1/test/blocks", 401),
+        ("/nothing", 401),
+    ] {
+        let request =
+            reqwest::Client::new().get(format!("{}{path}", served.url)).bearer_auth(&TOKEN[1..]);
+        assert_eq!(request.send().await.unwrap().status(), status, "{path}");
+    }
+    assert_ne!(served.project.start("run").api_url().await, served.url);
+    assert!(!served.prism.log().contains(TOKEN));
+
+    served.node.update(|chain| chain.reorg(3, 3));
+    served.node.inject(Fault::always(Effect::Http(502, None, String::new())));
+    eventually("it was not ready", async || served.get("/ready?network=test").await.0 == 503).await;
+    assert_eq!(served.get("/ready").await.0, 200);
+    assert!(served.metric("rpc_errors_total").await > 0.0);
+    assert!(
+        served.get("stats").await.1["endpoints"][0]["fault"].as_str().unwrap().contains("HTTP 502")
+    );
+}
+
+fn rows(blocks: &[std::sync::Arc<prism_testkit::SimBlock>]) -> f64 {
+    let tables = Tables::expected(blocks);
+    ["transactions", "failed_transactions", "large_transfers", "token_transfers"]
+        .map(|table| tables.rows(table).count())
+        .iter()
+        .sum::<usize>() as f64
+}
+
+#[tokio::test]
+async fn reorg_metrics_are_exact_after_a_reorg_and_a_cascade() {
+    let served = Served::start(30, "").await;
+    let names = [
+        "handling_duration_seconds_count",
+        "events_deleted_total",
+        "events_reindexed_total",
+        "detection_source_total parent_hash",
+        "cascade_total",
+    ];
+    let read = async || {
+        futures_util::future::join_all(
+            names.map(async |name| served.metric(&format!("reorg_{name} network=\"test\"")).await),
+        )
+        .await
+    };
+    assert_eq!(read().await, [0.0; 5]);
+
+    let first = served.node.update(|chain| chain.reorg(3, 5));
+    served.await_head().await;
+    let (deleted, reindexed) = (rows(&first), rows(&served.node.chain().blocks()[28..=30]));
+    assert_eq!(read().await, [1.0, deleted, reindexed, 1.0, 0.0]);
+
+    // The second reorg's blocks are withheld, so the third comes before they are replaced.
+    let before = served.node.chain();
+    served.node.inject(
+        Fault::on("eth_getBlockByNumber", Effect::Result(Value::Null))
+            .when(|params| params[1] == true),
+    );
+    served.node.update(|chain| chain.reorg(2, 3));
+    served.db.await_text("SELECT settled_epoch FROM networks", 2).await;
+    served.node.update(|chain| chain.reorg(7, 8));
+    served.db.await_text("SELECT settled_epoch FROM networks", 3).await;
+    served.node.heal();
+    served.await_head().await;
+    let (deleted, reindexed) = (
+        deleted + rows(&before.blocks()[27..]),
+        reindexed + rows(&served.node.chain().blocks()[27..=32]),
+    );
+    assert_eq!(read().await, [3.0, deleted, reindexed, 3.0, 1.0]);
+}
+
+async fn succeeds(command: &mut Command, input: &str) {
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).await.unwrap();
+    let output = child.wait_with_output().await.unwrap();
+    assert!(
+        output.status.success(),
+        "{}{}",
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr)
+    );
+}
+
+#[cfg(feature = "csv")]
+#[tokio::test]
+#[ignore = "needs promtool; `cargo xtask test` runs it"]
+async fn promtool_accepts_the_metrics_and_the_alerts_use_only_those() {
+    let served = Served::start(10, "streams: { type: csv, path: out }").await;
+    served.db.await_text("SELECT next_block FROM stream_cursors", 11).await;
+    let (metrics, alerts) = (
+        served.text("/metrics").await.1,
+        std::fs::read_to_string("../../docs/alerts.yml").unwrap(),
+    );
+    succeeds(Command::new("promtool").args(["check", "metrics"]), &metrics).await;
+    succeeds(Command::new("promtool").args(["check", "rules", "../../docs/alerts.yml"]), "").await;
+    for name in alerts
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+        .filter(|word| word.starts_with("prism_"))
+    {
+        assert!(metrics.contains(&format!("\n{name}{{")), "{name}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs schemathesis; `cargo xtask test` runs it"]
+async fn schemathesis_finds_no_departure_from_the_document() {
+    let served = Served::start(30, CONTRACT).await;
+    served.node.update(|chain| chain.reorg(3, 4));
+    served.await_head().await;
+    let mut command = Command::new("schemathesis");
+    command.args([
+        "run",
+        &format!("{}/openapi.json", served.url),
+        "--header",
+        &format!("Authorization: Bearer {TOKEN}"),
+    ]);
+    succeeds(
+        command
+            .args(["--checks", "all", "--max-examples", "25", "--seed", "1"])
+            .current_dir(served.project.path()),
+        "",
+    )
+    .await;
+}
+
+#[cfg(feature = "csv")]
+#[tokio::test]
+#[ignore = "needs Chromium and its driver; `cargo xtask test` runs it"]
+async fn the_page_asks_for_the_token_and_shows_a_reorg_as_it_happens() {
+    let served = Served::start(
+        40,
+        &format!("{CONTRACT}\nstreams: {{ name: deposits, type: csv, path: out }}"),
+    )
+    .await;
+    let browser = Browser::open(&served.url).await;
+    browser.await_true("!document.querySelector('#login').hidden").await;
+    browser.run(&format!("document.querySelector('#token').value = '{TOKEN}'; document.querySelector('#login button').click()")).await;
+    browser.await_true("document.querySelector('.state')?.textContent === 'following' && !document.querySelector('.orphan')").await;
+
+    let orphans = served.node.update(|chain| chain.reorg(3, 6));
+    browser.await_true("document.querySelectorAll('.orphan').length === 3").await;
+    browser
+        .await_true("document.querySelector('.reorgs').textContent.includes('3 blocks after 37')")
+        .await;
+    let hash = orphans.iter().find_map(|block| block.tx_hashes.first()).unwrap();
+    browser.run(&format!("document.querySelector('.lookup input').value = '{hash}'; document.querySelector('.lookup button').click()")).await;
+    browser.await_true("document.querySelector('.found').textContent.includes('epoch 1 removed this transaction')").await;
+    browser.await_true("document.querySelector('.finality').textContent.includes('31')").await;
+    browser.photograph().await;
+
+    served.node.inject(Fault::always(Effect::error(-1, "<img id=planted src=x>")));
+    browser
+        .await_true("document.querySelector('.reason').textContent.includes('<img id=planted')")
+        .await;
+    assert_eq!(browser.run("return document.querySelector('#planted')").await, Value::Null);
+}

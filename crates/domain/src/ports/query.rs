@@ -1,0 +1,116 @@
+use std::{ops::RangeInclusive, sync::Arc};
+
+use async_trait::async_trait;
+use serde_json::{Map, Value};
+
+use super::StoreError;
+use crate::{
+    AccountActivity, Address, BlockHash, BlockNumber, ChainId, Epoch, EventDefinition, Name,
+    Position, ReorgSummary, StoredNetwork, Table, TxHash,
+};
+
+/// A table to list.
+#[derive(Debug, Clone)]
+pub enum Listing {
+    /// A built-in one.
+    Table(Table),
+    /// One of this contract's.
+    Event(Name, Arc<EventDefinition>),
+}
+
+/// A row's place: its block and, as far as it has them, its transaction, log and batch index.
+pub type RowKey = [u64; 4];
+
+/// A request for rows, newest first.
+#[derive(Debug, Clone)]
+pub struct RowQuery {
+    /// From which table.
+    pub listing: Listing,
+    /// From which blocks.
+    pub blocks: RangeInclusive<BlockNumber>,
+    /// Only final rows, or only those that aren't.
+    pub finalized: Option<bool>,
+    /// Indexed columns, each with the bytes that it must have.
+    pub equal: Vec<(String, Vec<u8>)>,
+    /// Only rows before this one.
+    pub before: Option<RowKey>,
+    /// At most this many.
+    pub limit: u64,
+}
+
+/// A row that was found.
+#[derive(Debug, Clone)]
+pub struct FoundRow {
+    /// Its place.
+    pub key: RowKey,
+    /// Its block's time, in seconds since 1970.
+    pub timestamp: Option<u64>,
+    /// Its other columns, as messages spell them.
+    pub fields: Map<String, Value>,
+}
+
+/// A reorg, with the start of its lists.
+#[derive(Debug, Clone)]
+pub struct FoundReorg {
+    /// All but the lists.
+    pub summary: ReorgSummary,
+    /// The first of the deleted blocks.
+    pub orphaned_block_hashes: Vec<BlockHash>,
+    /// The first of the transactions that lost a row.
+    pub invalidated_tx_hashes: Vec<TxHash>,
+    /// How many transactions lost a row.
+    pub invalidated_tx_count: u64,
+}
+
+/// A request for reorgs, newest first.
+#[derive(Debug, Clone)]
+pub struct ReorgQuery {
+    /// With a fork block in this range.
+    pub fork_blocks: RangeInclusive<BlockNumber>,
+    /// Only those that removed this transaction.
+    pub removed: Option<TxHash>,
+    /// Only those before this one.
+    pub before: Option<Epoch>,
+    /// At most this many.
+    pub limit: u64,
+    /// At most this many hashes in each list.
+    pub hashes: u32,
+}
+
+/// Reads for the API. They are bounded in time, and never keep a writer waiting.
+#[async_trait]
+pub trait Queries: Send + Sync {
+    /// The stored network with this name.
+    async fn network(&self, name: &str) -> Result<Option<StoredNetwork>, StoreError>;
+
+    /// The rows, and the network's position in the same snapshot.
+    async fn rows(
+        &self,
+        chain_id: ChainId,
+        query: &RowQuery,
+    ) -> Result<(Position, Vec<FoundRow>), StoreError>;
+
+    /// A row of `accounts`.
+    async fn account(
+        &self,
+        chain_id: ChainId,
+        address: Address,
+    ) -> Result<Option<AccountActivity>, StoreError>;
+
+    /// Rows of `reorgs`.
+    async fn reorgs(
+        &self,
+        chain_id: ChainId,
+        query: &ReorgQuery,
+    ) -> Result<Vec<FoundReorg>, StoreError>;
+}
+
+/// What the running service says about itself.
+#[async_trait]
+pub trait Monitor: Send + Sync {
+    /// For each network, its entry in `prism status --json`, with its `streams` and `endpoints`.
+    async fn networks(&self) -> Result<Vec<Value>, StoreError>;
+
+    /// The metrics, in Prometheus's text format.
+    async fn metrics(&self) -> String;
+}

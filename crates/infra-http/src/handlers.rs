@@ -1,0 +1,267 @@
+use std::{ops::RangeInclusive, sync::Arc, time::UNIX_EPOCH};
+
+use axum::{
+    Json,
+    extract::State,
+    http::{StatusCode, header},
+    response::IntoResponse,
+};
+use prism_domain::{
+    Address, B256, ChainId, Epoch, Position, Table, format_time,
+    ports::{FoundReorg, FoundRow, Listing, ReorgQuery, RowKey, RowQuery},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Api,
+    error::ApiError,
+    params::{Limit, Params},
+    routes,
+};
+
+/// The most hashes in each list of a reorg. The table has them all.
+pub(crate) const REORG_HASHES: u32 = 500;
+
+type Shared = State<Arc<Api>>;
+type Answer = Result<Json<Value>, ApiError>;
+
+pub(crate) async fn health() -> Json<Value> {
+    Json(json!({ "status": "ok" }))
+}
+
+/// It needs no token, so it gives a state and no reason.
+pub(crate) async fn ready(State(api): Shared, mut params: Params) -> Answer {
+    let unready = |why: String| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, why);
+    let networks =
+        api.monitor.networks().await.map_err(|_| unready("the database does not answer".into()))?;
+    if let Some(name) = params.take::<String>("network")? {
+        let state = networks
+            .iter()
+            .find(|network| network["name"] == *name)
+            .and_then(|network| network["state"].as_str());
+        match state {
+            Some("following" | "finished") => {}
+            None if !api.networks.keys().any(|known| known.as_str() == name) => {
+                return Err(no_network());
+            }
+            state => {
+                return Err(unready(format!("the network is {}", state.unwrap_or("starting"))));
+            }
+        }
+    }
+    params.refuse_others()?;
+    Ok(health().await)
+}
+
+pub(crate) async fn metrics(State(api): Shared) -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], api.monitor.metrics().await)
+}
+
+pub(crate) async fn networks(State(api): Shared) -> Answer {
+    Ok(Json(json!({ "data": api.monitor.networks().await?, "next_cursor": null })))
+}
+
+pub(crate) async fn stats(State(api): Shared, params: Params) -> Answer {
+    let name: String = params.path("network")?;
+    api.monitor
+        .networks()
+        .await?
+        .into_iter()
+        .find(|network| network["name"] == *name)
+        .map(Json)
+        .ok_or_else(no_network)
+}
+
+fn no_network() -> ApiError {
+    ApiError::not_found("no network has this name; see /api/v1/networks")
+        .with("parameter", "network".into())
+}
+
+/// The chain of the path's network. Call it once every parameter is taken.
+async fn chain(api: &Api, params: &Params) -> Result<ChainId, ApiError> {
+    params.refuse_others()?;
+    Ok(api
+        .queries
+        .network(&params.path::<String>("network")?)
+        .await?
+        .ok_or_else(no_network)?
+        .spec
+        .chain_id)
+}
+
+fn row(
+    chain_id: ChainId,
+    position: &Position,
+    FoundRow { key: [block, ..], timestamp, mut fields }: FoundRow,
+) -> Value {
+    let shared = [
+        ("chain_id", json!(chain_id.0)),
+        ("block_number", json!(block)),
+        ("block_time", json!(format_time(timestamp))),
+        // The tip, and not the node's head, since only the tip is known to descend from the row.
+        ("confirmations", json!(position.next_block().saturating_sub(block))),
+        ("finalized", json!(Some(block) <= position.finalized)),
+    ];
+    fields.extend(shared.map(|(name, value)| (name.to_owned(), value)));
+    fields.into()
+}
+
+fn paging(params: &mut Params) -> Result<(u64, Option<RowKey>, RangeInclusive<u64>), ApiError> {
+    let limit = params.take("limit")?.map_or(Limit::DEFAULT, |Limit(limit)| limit);
+    let blocks =
+        params.take("from_block")?.unwrap_or(0)..=params.take("to_block")?.unwrap_or(u64::MAX);
+    Ok((limit, params.take("cursor")?, blocks))
+}
+
+/// `found` has one item more than `limit` if there is a further page.
+fn page<T>(
+    mut found: Vec<T>,
+    limit: u64,
+    key: impl Fn(&T) -> RowKey,
+    spell: impl FnMut(T) -> Value,
+) -> Json<Value> {
+    let has_more = found.len() as u64 > limit;
+    found.truncate(limit as usize);
+    let cursor = found
+        .last()
+        .filter(|_| has_more)
+        .map(|last| key(last).map(|part| part.to_string()).join("-"));
+    let mut page = json!({ "next_cursor": cursor });
+    page["data"] = found.into_iter().map(spell).collect();
+    Json(page)
+}
+
+pub(crate) async fn list(api: &Api, mut params: Params, listing: Listing) -> Answer {
+    let (limit, before, blocks) = paging(&mut params)?;
+    let (finalized, mut equal) = (params.take("finalized")?, Vec::new());
+    for column in routes::filters(&listing) {
+        equal.extend(
+            params.take::<Address>(column)?.map(|address| (column.to_owned(), address.to_vec())),
+        );
+    }
+    let chain_id = chain(api, &params).await?;
+    let (position, rows) = api
+        .queries
+        .rows(chain_id, &RowQuery { listing, blocks, finalized, equal, before, limit: limit + 1 })
+        .await?;
+    Ok(page(rows, limit, |found| found.key, |found| row(chain_id, &position, found)))
+}
+
+pub(crate) async fn events(State(api): Shared, params: Params) -> Answer {
+    let [network, contract, event] =
+        [params.path::<String>("network")?, params.path("contract")?, params.path("event")?];
+    let contracts =
+        api.networks.iter().find(|(name, _)| name.as_str() == network).ok_or_else(no_network)?.1;
+    let missing = |what: &str| {
+        ApiError::not_found(format!("the config has no such {what}; see /openapi.json"))
+            .with("parameter", what.into())
+    };
+    let contract = contracts
+        .iter()
+        .find(|it| it.name.as_str().eq_ignore_ascii_case(&contract))
+        .ok_or_else(|| missing("contract"))?;
+    // Overloads share a name, and are told apart by their tables'.
+    let named: Vec<_> = contract
+        .events
+        .iter()
+        .filter(|it| it.name().eq_ignore_ascii_case(&event) || it.table() == event)
+        .collect();
+    let [event] = named[..] else { return Err(missing("event")) };
+    list(&api, params, Listing::Event(contract.name.clone(), event.clone())).await
+}
+
+async fn newest(
+    api: &Api,
+    chain_id: ChainId,
+    table: Table,
+    blocks: RangeInclusive<u64>,
+    equal: Vec<(String, Vec<u8>)>,
+) -> Result<Option<Value>, ApiError> {
+    let query = RowQuery {
+        listing: Listing::Table(table),
+        blocks,
+        finalized: None,
+        equal,
+        before: None,
+        limit: 1,
+    };
+    let (position, mut rows) = api.queries.rows(chain_id, &query).await?;
+    Ok(rows.pop().map(|found| row(chain_id, &position, found)))
+}
+
+pub(crate) async fn block(State(api): Shared, params: Params) -> Answer {
+    let (number, chain_id) = (params.path("number")?, chain(&api, &params).await?);
+    let block = newest(&api, chain_id, Table::Blocks, number..=number, Vec::new()).await?;
+    block.map(Json).ok_or_else(|| ApiError::not_found(format!("block {number} is not stored")))
+}
+
+pub(crate) async fn transaction(State(api): Shared, params: Params) -> Answer {
+    let (hash, chain_id) = (params.path::<B256>("hash")?, chain(&api, &params).await?);
+    if let Some(found) = newest(
+        &api,
+        chain_id,
+        Table::Transactions,
+        0..=u64::MAX,
+        vec![("tx_hash".into(), hash.to_vec())],
+    )
+    .await?
+    {
+        return Ok(Json(found));
+    }
+    let query = ReorgQuery {
+        fork_blocks: 0..=u64::MAX,
+        removed: Some(hash),
+        before: None,
+        limit: 1,
+        hashes: 0,
+    };
+    Err(match api.queries.reorgs(chain_id, &query).await?.pop() {
+        None => ApiError::not_found("no stored block has this transaction"),
+        Some(found) => {
+            let message = format!(
+                "the reorg of epoch {} removed this transaction, with the blocks above {}",
+                found.summary.epoch, found.summary.fork_block
+            );
+            ApiError::not_found(message).with("reorg", summary(&found))
+        }
+    })
+}
+
+pub(crate) async fn account(State(api): Shared, params: Params) -> Answer {
+    let (address, chain_id) = (params.path("address")?, chain(&api, &params).await?);
+    let account = api
+        .queries
+        .account(chain_id, address)
+        .await?
+        .ok_or_else(|| ApiError::not_found("no stored transaction has this address"))?;
+    Ok(Json(
+        json!({ "chain_id": chain_id.0, "address": address, "sent_count": account.sent, "received_count": account.received, "first_block": account.first_block }),
+    ))
+}
+
+fn summary(FoundReorg { summary, .. }: &FoundReorg) -> Value {
+    let detected_at = format_time(
+        summary.detected_at.duration_since(UNIX_EPOCH).ok().map(|since| since.as_secs()),
+    );
+    json!({ "epoch": summary.epoch.0, "fork_block": summary.fork_block, "depth": summary.depth, "source": summary.source.as_str(), "detected_at": detected_at })
+}
+
+pub(crate) async fn reorgs(State(api): Shared, mut params: Params) -> Answer {
+    let (limit, before, fork_blocks) = paging(&mut params)?;
+    let query = ReorgQuery {
+        fork_blocks,
+        removed: None,
+        before: before.map(|[epoch, ..]| Epoch(epoch)),
+        limit: limit + 1,
+        hashes: REORG_HASHES,
+    };
+    let reorgs = api.queries.reorgs(chain(&api, &params).await?, &query).await?;
+    let spell = |found: FoundReorg| {
+        let mut reorg = summary(&found);
+        reorg["orphaned_block_hashes"] = json!(found.orphaned_block_hashes);
+        reorg["invalidated_tx_hashes"] = json!(found.invalidated_tx_hashes);
+        reorg["invalidated_tx_count"] = json!(found.invalidated_tx_count);
+        reorg
+    };
+    Ok(page(reorgs, limit, |found| [found.summary.epoch.0, 0, 0, 0], spell))
+}

@@ -1,0 +1,159 @@
+//! The read API's queries.
+
+use async_trait::async_trait;
+use prism_domain::{
+    AccountActivity, Address, BlockRows, ChainId, Epoch, Event, Position, StoredBlock,
+    StoredNetwork, Table,
+    ports::{
+        FoundReorg, FoundRow, Listing, NetworkRegistry, Queries, ReorgQuery, RowQuery, StoreError,
+    },
+};
+use sqlx::{AssertSqlSafe, postgres::PgRow};
+
+use crate::{
+    Database,
+    chain::rows,
+    contracts::tables,
+    registry::{read_network, reorg_summary},
+    sql::{ReadColumn, Result, int, port, query, quoted},
+};
+
+const KEY: [&str; 4] = ["block_number", "tx_index", "log_index", "batch_index"];
+
+fn found(listing: &Listing, key_columns: &[&str], row: &PgRow) -> Result<FoundRow> {
+    let fields = match listing {
+        Listing::Event(contract, event) => {
+            Event::Contract(contract, &tables::decode(event, row)?).fields()
+        }
+        Listing::Table(table) => {
+            let mut block = StoredBlock {
+                epoch: Epoch(0),
+                has_header: *table == Table::Blocks,
+                rows: BlockRows::default(),
+                events: Vec::new(),
+            };
+            rows::add(&mut block.rows, *table, row)?;
+            Event::all_of(&block).iter().flat_map(Event::fields).collect()
+        }
+    };
+    let mut key = [0; 4];
+    for (part, column) in key.iter_mut().zip(key_columns) {
+        *part = row.read(&format!("key_{column}"))?;
+    }
+    Ok(FoundRow { key, timestamp: row.read("key_time")?, fields })
+}
+
+/// Use it on [`Database::for_readers`], whose pool and timeout are its own.
+#[async_trait]
+impl Queries for Database {
+    async fn network(&self, name: &str) -> Result<Option<StoredNetwork>, StoreError> {
+        Ok(self.networks().await?.into_iter().find(|network| network.spec.name.as_str() == name))
+    }
+
+    async fn rows(
+        &self,
+        chain_id: ChainId,
+        wanted: &RowQuery,
+    ) -> Result<(Position, Vec<FoundRow>), StoreError> {
+        port(async {
+            let mut tx = self.snapshot().await?;
+            let position = read_network(&mut tx, chain_id).await?.position;
+            let (table, columns, key) = match &wanted.listing {
+                Listing::Event(_, event) => (self.event_table(event.table()), tables::columns(event), &KEY[..3]),
+                Listing::Table(table) => {
+                    let (columns, rest_of_key) = rows::layout(*table);
+                    (table.to_string(), columns.to_owned(), &KEY[..=rest_of_key.matches(',').count()])
+                }
+            };
+            let unfinal = position.finalized.map_or(0, |block| int(block) + 1);
+            let first = int(*wanted.blocks.start()).max(if wanted.finalized == Some(false) { unfinal } else { 0 });
+            let last = int(*wanted.blocks.end()).min(if wanted.finalized == Some(true) { unfinal - 1 } else { i64::MAX });
+            let before = wanted.before.unwrap_or([u64::MAX; 4]).map(int);
+
+            let list = |spell: &dyn Fn(usize) -> String| (0..key.len()).map(spell).collect::<Vec<_>>().join(", ");
+            let equal = wanted.equal.iter().zip(5..).map(|((column, _), at)| format!(" AND t.{} = ${at}", quoted(column)));
+            // The cursor's block is also a plain bound, which every index can use.
+            let mut select = query(AssertSqlSafe(format!(
+                "SELECT block_number, {columns}, extract(epoch FROM t.block_time)::bigint AS key_time, {}
+                 FROM {table} t WHERE chain_id = $1 AND block_number BETWEEN $2 AND $3
+                   AND (block_number < {} OR ({}) < ({})){}
+                 ORDER BY {} LIMIT $4",
+                list(&|at| format!("{0}::bigint AS key_{0}", KEY[at])),
+                before[0],
+                list(&|at| KEY[at].to_owned()),
+                list(&|at| before[at].to_string()),
+                equal.collect::<String>(),
+                list(&|at| format!("t.{} DESC", KEY[at])),
+            )));
+            select = select.bind(int(chain_id.0)).bind(first).bind(last.min(before[0])).bind(int(wanted.limit));
+            for (_, bytes) in &wanted.equal {
+                select = select.bind(bytes);
+            }
+            let rows = select.fetch_all(&mut *tx).await?;
+            Ok((position, rows.iter().map(|row| found(&wanted.listing, key, row)).collect::<Result<_>>()?))
+        })
+        .await
+    }
+
+    async fn account(
+        &self,
+        chain_id: ChainId,
+        address: Address,
+    ) -> Result<Option<AccountActivity>, StoreError> {
+        port(async {
+            let select = query("SELECT * FROM accounts WHERE chain_id = $1 AND address = $2")
+                .bind(int(chain_id.0))
+                .bind(address.as_slice());
+            let Some(row) = select.fetch_optional(&mut *self.snapshot().await?).await? else {
+                return Ok(None);
+            };
+            Ok(Some(AccountActivity {
+                address,
+                sent: row.read("sent_count")?,
+                received: row.read("received_count")?,
+                first_block: row.read("first_block")?,
+            }))
+        })
+        .await
+    }
+
+    async fn reorgs(
+        &self,
+        chain_id: ChainId,
+        wanted: &ReorgQuery,
+    ) -> Result<Vec<FoundReorg>, StoreError> {
+        port(async {
+            // Left to itself, the planner would rather read each reorg's list than use their index.
+            let removing = match wanted.removed {
+                Some(_) => "(SELECT * FROM reorgs WHERE invalidated_tx_hashes @> ARRAY[$7::bytea] OFFSET 0) removing",
+                None => "reorgs",
+            };
+            let select = query(AssertSqlSafe(format!(
+                "SELECT epoch, fork_block, depth, source, extract(epoch FROM detected_at)::bigint AS detected_at,
+                        orphaned_block_hashes[:$6] AS blocks, invalidated_tx_hashes[:$6] AS transactions,
+                        cardinality(invalidated_tx_hashes)::bigint AS count
+                 FROM {removing} WHERE chain_id = $1 AND fork_block BETWEEN $2 AND $3 AND epoch < $4
+                 ORDER BY epoch DESC LIMIT $5"
+            )))
+            .bind(int(chain_id.0))
+            .bind(int(*wanted.fork_blocks.start()))
+            .bind(int(*wanted.fork_blocks.end()))
+            .bind(wanted.before.map_or(i64::MAX, |epoch| int(epoch.0)))
+            .bind(int(wanted.limit))
+            .bind(i32::try_from(wanted.hashes).unwrap_or(i32::MAX))
+            .bind(wanted.removed.map(|hash| hash.0));
+            let mut tx = self.snapshot().await?;
+            query("SET LOCAL enable_seqscan = off").execute(&mut *tx).await?;
+            let reorg = |row: &PgRow| {
+                Ok(FoundReorg {
+                    summary: reorg_summary(row)?,
+                    orphaned_block_hashes: row.read("blocks")?,
+                    invalidated_tx_hashes: row.read("transactions")?,
+                    invalidated_tx_count: row.read("count")?,
+                })
+            };
+            select.fetch_all(&mut *tx).await?.iter().map(reorg).collect()
+        })
+        .await
+    }
+}

@@ -1,0 +1,42 @@
+groups:
+  - name: prism
+    rules:
+      - alert: PrismHalted
+        expr: prism_halted == 1
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.network }} has halted; `prism status` says what resolves it"
+      - alert: PrismStalled
+        expr: prism_seconds_since_progress > 300
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.network }} has stored nothing for five minutes"
+      - alert: PrismFallingBehind
+        expr: prism_lag_blocks > 100 and deriv(prism_lag_blocks[10m]) > 0
+        for: 10m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.network }} is {{ $value }} blocks behind, and losing ground"
+      - alert: PrismFinalityStalled
+        expr: changes(prism_finalized_block[1h]) == 0
+        for: 1h
+        labels: { severity: ticket }
+        annotations:
+          summary: "Nothing on {{ $labels.network }} has become final for two hours"
+      - alert: PrismStreamFailing
+        expr: rate(prism_stream_failures_total[2m]) > 0 and prism_stream_lag_blocks > 0
+        for: 10m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.stream }} can't deliver {{ $labels.network }}"
+      - alert: PrismEndpointFailing
+        expr: rate(prism_rpc_errors_total[5m]) / rate(prism_rpc_request_duration_seconds_count[5m]) > 0.2
+        for: 15m
+        labels: { severity: ticket }
+        annotations:
+          summary: "A fifth of the requests to {{ $labels.endpoint }} fail"
+      - alert: PrismReorgCascade
+        expr: increase(prism_reorg_cascade_total[15m]) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.network }} forked again before its last reorg was repaired"
