@@ -334,7 +334,7 @@ async fn a_preferred_endpoint_that_is_syncing_or_forks_below_finality_is_left() 
     let preferred = SimNode::start(chain(5)).await.unwrap();
     let mut story =
         Story::new(chain(40), &format!("finality: 3, rpc: [{}, ${{NODE}}]", preferred.url())).await;
-    story.step().await;
+    story.reach(Activity::Following).await;
     assert_eq!(story.tip().await, "40");
 
     preferred.update(|chain| chain.reorg(2, 45));

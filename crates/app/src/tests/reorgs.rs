@@ -127,7 +127,7 @@ async fn during_backfill_with_orphans_still_in_the_buffer() {
         .node
         .inject(Fault::on("eth_getBlockReceipts", Effect::Backend(stale)).when(stale_receipts));
 
-    story.step().await;
+    story.step_until(|story, _| story.follower.position().unwrap().epoch == Epoch(1)).await;
     assert_eq!(story.db.reorgs().await, "parent_hash:30+9");
     story.node.heal();
     story.converge().await;

@@ -203,6 +203,8 @@ async fn other_index_settings_are_refused_once_there_are_blocks() {
 #[tokio::test]
 async fn overlapping_appends_commit_in_order_and_a_failure_voids_what_follows() {
     let story = Story::caught_up(3, "").await;
+    // Both appends then find the indexes due, as at the end of a backfill.
+    story.db.execute("UPDATE partitions SET indexed = false; DROP INDEX token_transfers_p1_token_address, transactions_p1_tx_hash").await;
     story.node.update(|chain| chain.mine(4));
     let (source, store) =
         (story.prism.source_for(&story.config.networks[0]).unwrap(), story.store());

@@ -64,7 +64,7 @@ impl Browser {
 
     /// Checks that the page fits a desktop and a phone, and saves how it looks under `target/tmp`.
     pub(crate) async fn photograph(&self) {
-        for (scheme, width, height) in [("light", 1100, 690), ("dark", 390, 1000)] {
+        for (scheme, width, height) in [("light", 1100, 700), ("dark", 390, 1000)] {
             self.devtools(
                 "Emulation.setEmulatedMedia",
                 json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] }),

@@ -21,11 +21,13 @@ pub(crate) struct PgChain {
     pub chain_id: ChainId,
     /// Held by the append that commits next.
     turn: tokio::sync::Mutex<()>,
+    /// Held while indexes are built, since overlapping appends may both find that due.
+    building: tokio::sync::Mutex<()>,
 }
 
 impl PgChain {
     pub(crate) fn new(database: Database, chain_id: ChainId) -> Self {
-        Self { database, chain_id, turn: <_>::default() }
+        Self { database, chain_id, turn: <_>::default(), building: <_>::default() }
     }
 
     /// The value of the `chain_id` column.

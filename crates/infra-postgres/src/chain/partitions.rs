@@ -105,6 +105,7 @@ impl PgChain {
 
     /// Each index commits alone and the flag is set last, so a crash only leaves work to resume.
     pub(super) async fn build_indexes(&self, due: Due) -> Result<()> {
+        let _building = self.building.lock().await;
         let select = query(
             "SELECT id FROM partitions JOIN networks USING (chain_id)
              WHERE chain_id = $1 AND NOT indexed
