@@ -45,7 +45,7 @@ impl Database {
         match tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await {
             Ok(Ok(connection)) => drop(connection.close().await),
             Ok(Err(error)) if is_lasting(&error) => {
-                return Err(StoreError::Refused(describe(&error)));
+                return Err(StoreError::Refused(describe(&cause(&error))));
             }
             Ok(Err(error)) => return Err(StoreError::Unavailable(describe(&error))),
             Err(elapsed) => return Err(StoreError::Unavailable(describe(&elapsed))),
@@ -141,6 +141,11 @@ impl Database {
              SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = '30s'; {settings}"
         )
     }
+}
+
+/// The server's own words, without the line of its source code that sqlx would add.
+fn cause(error: &sqlx::Error) -> String {
+    error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().to_owned())
 }
 
 /// Whether waiting won't help: bad credentials, no such database, or TLS that can't be agreed.

@@ -35,6 +35,7 @@ pub(super) async fn run(
         .permissions(Permissions::from_mode(0o755))
         .tempdir()?;
     let node = SimNode::start(SimChain::new(2026)).await?;
+    node.update(|chain| chain.mine(1));
     let end_block = args.blocks.map(|end| end.to_string()).unwrap_or_default();
     let yaml = format!(
         "networks: {{ name: demo, rpc: {}, ws: {}, start_block: 1, end_block: '{end_block}' }}",
@@ -103,7 +104,7 @@ async fn mine(node: &SimNode, mut progress: watch::Receiver<Progress>, end: Opti
     let spacing = end.map_or(BLOCKS_BETWEEN_REORGS, |end| {
         BLOCKS_BETWEEN_REORGS.max(end / 10).min(end / 2).max(1)
     });
-    for height in 0..end.unwrap_or(u64::MAX) {
+    for height in 1..end.unwrap_or(u64::MAX) {
         let depth =
             if height % spacing == 0 { (1 + (height / spacing + 1) % 3).min(height) } else { 0 };
         if depth > 0 {
