@@ -130,15 +130,14 @@ CREATE TABLE logs (
     PRIMARY KEY (chain_id, block_number, tx_index, log_index)
 ) PARTITION BY RANGE (chain_id, block_number);
 
--- The free space lets a count change in place, without touching the index.
 CREATE TABLE accounts (
     chain_id       bigint NOT NULL,
     address        bytea NOT NULL,
     sent_count     bigint NOT NULL,
     received_count bigint NOT NULL,
     first_block    bigint NOT NULL,
-    PRIMARY KEY (chain_id, address)
-) WITH (fillfactor = 80);
+    PRIMARY KEY (address, chain_id)
+);
 
 CREATE TABLE reorgs (
     chain_id               bigint NOT NULL,

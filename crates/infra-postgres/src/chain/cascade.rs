@@ -6,7 +6,7 @@ use alloy_primitives::map::B256Set;
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use prism_domain::{
-    Address, BlockNumber, BlockRef, Epoch, Position, Reorg, RollbackCause, TxHash,
+    BlockNumber, BlockRef, Epoch, Position, Reorg, RollbackCause, TxHash,
     ports::{ReorgCascadeDeleter, StoreError},
 };
 use sqlx::AssertSqlSafe;
@@ -85,34 +85,6 @@ fn permits(position: &Position, fork_block: BlockNumber, cause: RollbackCause) -
 }
 
 impl PgChain {
-    /// Takes the orphaned transactions out of the counts, and drops accounts left with none.
-    async fn uncount_accounts(&self, tx: &mut Tx, fork_block: BlockNumber) -> Result<()> {
-        // An upsert always goes through the index, where a join might scan every account.
-        let subtract = query(
-            "WITH corrected AS (
-                 INSERT INTO accounts AS a (chain_id, address, sent_count, received_count, first_block)
-                 SELECT $1, address, -sum(sent), -sum(received), min(block_number)
-                 FROM transactions,
-                      LATERAL (VALUES (from_address, 1, 0), (to_address, 0, 1)) party (address, sent, received)
-                 WHERE chain_id = $1 AND block_number > $2 AND address IS NOT NULL
-                 GROUP BY address ORDER BY address
-                 ON CONFLICT (chain_id, address) DO UPDATE
-                 SET sent_count = a.sent_count + excluded.sent_count,
-                     received_count = a.received_count + excluded.received_count
-                 RETURNING address, first_block
-             )
-             SELECT address FROM corrected WHERE first_block > $2",
-        );
-        let rows = subtract.bind(self.id()).bind(int(fork_block)).fetch_all(&mut **tx).await?;
-        let gone = rows.iter().map(|row| Ok(row.read::<Address>("address")?.into_array()));
-        query("DELETE FROM accounts WHERE chain_id = $1 AND address = ANY($2)")
-            .bind(self.id())
-            .bind(gone.collect::<Result<Vec<_>>>()?)
-            .execute(&mut **tx)
-            .await?;
-        Ok(())
-    }
-
     /// `table` is SQL. Returns how many rows it had.
     async fn delete_rows(
         &self,

@@ -1,10 +1,10 @@
 //! Writing the rows of blocks into their tables.
 
-use prism_domain::{BlockRows, ChainId, Header, account_activity};
+use prism_domain::{BlockRows, ChainId, Header};
 
 use crate::{
     copy::{Copy, Field, Time},
-    sql::{ReadColumn, Result, Tx, int, query},
+    sql::{Result, Tx},
 };
 
 /// Takes the fields that follow a row's `chain_id`, `block_number` and `block_time`.
@@ -147,38 +147,4 @@ impl Loader<'_> {
         }
         copy.finish().await
     }
-}
-
-/// The caller holds the network's lock, so no account can appear between the two statements. That
-/// makes them cheaper than one upsert.
-pub(super) async fn accounts(tx: &mut Tx, chain_id: ChainId, blocks: &[BlockRows]) -> Result<()> {
-    let activity = account_activity(blocks);
-    if activity.is_empty() {
-        return Ok(());
-    }
-    // Each row is found by a subquery, which always uses the index. A join might scan the table.
-    let update = query(
-        "WITH added AS MATERIALIZED (
-             SELECT (SELECT ctid FROM accounts WHERE chain_id = $1 AND address = party) AS place, sent, received, position
-             FROM unnest($2::bytea[], $3::bigint[], $4::bigint[]) WITH ORDINALITY t (party, sent, received, position)
-         ), updated AS (
-             UPDATE accounts a SET sent_count = sent_count + sent, received_count = received_count + received
-             FROM added WHERE a.ctid = place AND place IS NOT NULL RETURNING position
-         )
-         SELECT coalesce(array_agg(position ORDER BY position), '{}') AS known FROM updated",
-    )
-    .bind(int(chain_id.0))
-    .bind(activity.iter().map(|account| account.address.into_array()).collect::<Vec<_>>())
-    .bind(activity.iter().map(|account| int(account.sent)).collect::<Vec<_>>())
-    .bind(activity.iter().map(|account| int(account.received)).collect::<Vec<_>>());
-    let known: Vec<u64> = update.fetch_one(&mut **tx).await?.read("known")?;
-
-    let mut copy = Copy::start(tx, "accounts").await?;
-    for (_, new) in
-        (1..).zip(&activity).filter(|(position, _)| known.binary_search(position).is_err())
-    {
-        copy.row(&[&chain_id.0], &[&new.address, &new.sent, &new.received, &new.first_block]);
-        copy.send().await?;
-    }
-    copy.finish().await
 }

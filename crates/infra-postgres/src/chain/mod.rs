@@ -1,5 +1,6 @@
 //! One network's blocks and the rows that come from them.
 
+mod accounts;
 mod audit;
 mod cascade;
 mod load;
@@ -10,7 +11,7 @@ mod repository;
 pub(crate) mod rows;
 mod writer;
 
-use prism_domain::ChainId;
+use prism_domain::{Address, ChainId};
 pub(crate) use repository::block_ref;
 
 use crate::{Database, sql::int};
@@ -19,8 +20,8 @@ use crate::{Database, sql::int};
 pub(crate) struct PgChain {
     pub database: Database,
     pub chain_id: ChainId,
-    /// Held by the append that commits next.
-    turn: tokio::sync::Mutex<()>,
+    /// Held by the append that commits next. It has the accounts that the last one changed.
+    turn: tokio::sync::Mutex<Vec<Address>>,
     /// Held while indexes are built, since overlapping appends may both find that due.
     building: tokio::sync::Mutex<()>,
 }

@@ -1,12 +1,11 @@
 use async_trait::async_trait;
 use prism_domain::{
-    BlockRef, ContractBatch, Epoch, Segment, StoredNetwork,
+    Address, BlockRef, ContractBatch, Epoch, IndexSettings, Segment, StoredNetwork,
     ports::{BlockWriter, StoreError},
 };
-
 use tokio::sync::MutexGuard;
 
-use super::{PgChain, load, partitions::Due};
+use super::{PgChain, accounts::Additions, load, partitions::Due};
 use crate::{
     registry::{lock_network, read_network},
     sql::{Result, Tx, int, query},
@@ -26,30 +25,37 @@ impl PgChain {
         Ok(())
     }
 
-    /// Waits for the append before this one, and says whether the rows were loaded meanwhile.
-    /// That is safe: nobody sees them unless the tip, checked afterwards, is their parent.
+    /// The part of an append that needs no lock: nobody sees the rows unless the tip, checked
+    /// afterwards, is their parent.
+    async fn load(
+        &self,
+        tx: &mut Tx,
+        segment: &Segment,
+        index: &IndexSettings,
+    ) -> Result<Additions> {
+        load::rows(tx, self.chain_id, segment.blocks(), index.logs).await?;
+        Additions::find(tx, self.chain_id, if index.accounts { segment.blocks() } else { &[] })
+            .await
+    }
+
+    /// Waits for the append before this one, and [loads](Self::load) meanwhile if it can.
     async fn take_turn(
         &self,
         tx: &mut Tx,
         segment: &Segment,
-    ) -> Result<(MutexGuard<'_, ()>, bool)> {
+    ) -> Result<(MutexGuard<'_, Vec<Address>>, Option<Additions>)> {
         if let Ok(turn) = self.turn.try_lock() {
-            return Ok((turn, false));
+            return Ok((turn, None));
         }
         let load = async {
             let partition =
                 query("SELECT FROM partitions WHERE chain_id = $1 AND end_block > $2 LIMIT 1");
-            if partition
-                .bind(self.id())
-                .bind(int(segment.tip().number))
-                .fetch_optional(&mut **tx)
-                .await?
-                .is_none()
-            {
-                return Ok(false);
+            let partition = partition.bind(self.id()).bind(int(segment.tip().number));
+            if partition.fetch_optional(&mut **tx).await?.is_none() {
+                return Ok(None);
             }
-            let with_logs = read_network(tx, self.chain_id).await?.spec.index.logs;
-            load::rows(tx, self.chain_id, segment.blocks(), with_logs).await.map(|()| true)
+            let index = read_network(tx, self.chain_id).await?.spec.index;
+            self.load(tx, segment, &index).await.map(Some)
         };
         let (turn, loaded) = tokio::join!(self.turn.lock(), load);
         Ok((turn, loaded?))
@@ -62,7 +68,7 @@ impl PgChain {
         epoch: Option<Epoch>,
     ) -> Result<()> {
         let mut tx = self.database.write().await?;
-        let (turn, loaded) = self.take_turn(&mut tx, segment).await?;
+        let (mut turn, loaded) = self.take_turn(&mut tx, segment).await?;
         let StoredNetwork { spec, position } = lock_network(&mut tx, self.chain_id).await?;
         let fits = match position.tip {
             Some(tip) => segment.first().extends(tip),
@@ -74,12 +80,12 @@ impl PgChain {
         let tip = segment.tip();
         let backfilling = position.head.is_some_and(|head| head > tip.number + NEAR_HEAD);
         let unindexed = self.cover(&mut tx, segment, spec.start_block, backfilling).await?;
-        if !loaded {
-            load::rows(&mut tx, self.chain_id, segment.blocks(), spec.index.logs).await?;
-        }
-        if spec.index.accounts {
-            load::accounts(&mut tx, self.chain_id, segment.blocks()).await?;
-        }
+        let additions = match loaded {
+            Some(mut early) => early.find_again(&mut tx, &turn).await.map(|()| early)?,
+            None => self.load(&mut tx, segment, &spec.index).await?,
+        };
+        additions.write(&mut tx).await?;
+        *turn = additions.addresses();
         for batch in contracts {
             self.store_batch(&mut tx, batch).await?;
         }

@@ -1,0 +1,133 @@
+//! Keeping `accounts` equal to what `transactions` adds up to.
+
+use prism_domain::{
+    AccountActivity, Address, BlockNumber, BlockRows, ChainId, account_activity, ports::StoreError,
+};
+
+use super::PgChain;
+use crate::{
+    copy::Copy,
+    sql::{ReadColumn, Result, Tx, int, query},
+};
+
+/// What some blocks add to `accounts`, and where the rows are that it is added to.
+///
+/// Finding them, and then an update by place and a `COPY`, take a third less time than an upsert.
+/// The finding can also overlap the write before. A place that has gone stale fails the write.
+pub(super) struct Additions {
+    chain_id: ChainId,
+    /// Sorted by address.
+    accounts: Vec<(AccountActivity, Option<String>)>,
+}
+
+impl Additions {
+    pub(super) async fn find(tx: &mut Tx, chain_id: ChainId, blocks: &[BlockRows]) -> Result<Self> {
+        let accounts = account_activity(blocks).into_iter().map(|it| (it, None)).collect();
+        let mut additions = Self { chain_id, accounts };
+        additions.find_again(tx, &additions.addresses()).await?;
+        Ok(additions)
+    }
+
+    pub(super) fn addresses(&self) -> Vec<Address> {
+        self.accounts.iter().map(|(account, _)| account.address).collect()
+    }
+
+    fn position(&self, address: &Address) -> Option<usize> {
+        self.accounts.binary_search_by_key(address, |(account, _)| account.address).ok()
+    }
+
+    /// Updates the places of those of its accounts that are among `moved`.
+    pub(super) async fn find_again(&mut self, tx: &mut Tx, moved: &[Address]) -> Result<()> {
+        let ours = moved.iter().filter(|address| self.position(address).is_some());
+        let ours: Vec<_> = ours.map(|address| address.into_array()).collect();
+        if ours.is_empty() {
+            return Ok(());
+        }
+        // The subquery keeps the planner from weighing each address.
+        let find = query(
+            "SELECT address, ctid::text AS place FROM accounts
+             WHERE chain_id = $1 AND address = ANY((SELECT $2)::bytea[])",
+        );
+        for row in find.bind(int(self.chain_id.0)).bind(ours).fetch_all(&mut **tx).await? {
+            if let Some(at) = self.position(&row.read("address")?) {
+                self.accounts[at].1 = row.read("place")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The caller holds the network's lock.
+    pub(super) async fn write(&self, tx: &mut Tx) -> Result<()> {
+        self.add_to_known(tx).await?;
+        let new: Vec<_> = self.accounts.iter().filter(|(_, place)| place.is_none()).collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        let mut copy = Copy::start(tx, "accounts").await?;
+        for (new, _) in new {
+            copy.row(
+                &[&self.chain_id.0],
+                &[&new.address, &new.sent, &new.received, &new.first_block],
+            );
+            copy.send().await?;
+        }
+        copy.finish().await
+    }
+
+    async fn add_to_known(&self, tx: &mut Tx) -> Result<()> {
+        let known = self.accounts.iter().filter_map(|(it, place)| Some((it, place.as_deref()?)));
+        let (known, places): (Vec<&AccountActivity>, Vec<_>) = known.unzip();
+        if known.is_empty() {
+            return Ok(());
+        }
+        // `IS TRUE` leaves the planner no way to the rows but their places.
+        let update = query(
+            "UPDATE accounts SET sent_count = sent_count + sent, received_count = received_count + received
+             FROM unnest($2::text[]::tid[], $3::bytea[], $4::bigint[], $5::bigint[]) t (place, party, sent, received)
+             WHERE ctid = place AND (chain_id = $1 AND address = party) IS TRUE",
+        )
+        .bind(int(self.chain_id.0))
+        .bind(places)
+        .bind(known.iter().map(|it| it.address.into_array()).collect::<Vec<_>>())
+        .bind(known.iter().map(|it| int(it.sent)).collect::<Vec<_>>())
+        .bind(known.iter().map(|it| int(it.received)).collect::<Vec<_>>());
+        match update.execute(&mut **tx).await?.rows_affected() == known.len() as u64 {
+            true => Ok(()),
+            false => Err(StoreError::Conflict.into()),
+        }
+    }
+}
+
+impl PgChain {
+    /// Takes the orphaned transactions out of the counts, and drops accounts left with none.
+    pub(super) async fn uncount_accounts(
+        &self,
+        tx: &mut Tx,
+        fork_block: BlockNumber,
+    ) -> Result<()> {
+        // An upsert always goes through the index, where a join might scan every account.
+        let subtract = query(
+            "WITH corrected AS (
+                 INSERT INTO accounts AS a (chain_id, address, sent_count, received_count, first_block)
+                 SELECT $1, address, -sum(sent), -sum(received), min(block_number)
+                 FROM transactions,
+                      LATERAL (VALUES (from_address, 1, 0), (to_address, 0, 1)) party (address, sent, received)
+                 WHERE chain_id = $1 AND block_number > $2 AND address IS NOT NULL
+                 GROUP BY address ORDER BY address
+                 ON CONFLICT (chain_id, address) DO UPDATE
+                 SET sent_count = a.sent_count + excluded.sent_count,
+                     received_count = a.received_count + excluded.received_count
+                 RETURNING address, first_block
+             )
+             SELECT address FROM corrected WHERE first_block > $2",
+        );
+        let rows = subtract.bind(self.id()).bind(int(fork_block)).fetch_all(&mut **tx).await?;
+        let gone = rows.iter().map(|row| Ok(row.read::<Address>("address")?.into_array()));
+        query("DELETE FROM accounts WHERE chain_id = $1 AND address = ANY($2)")
+            .bind(self.id())
+            .bind(gone.collect::<Result<Vec<_>>>()?)
+            .execute(&mut **tx)
+            .await?;
+        Ok(())
+    }
+}
