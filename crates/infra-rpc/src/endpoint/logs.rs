@@ -19,7 +19,7 @@ use serde_json::json;
 
 use super::{Endpoint, Kind, Weight};
 use crate::{
-    integrity::{Rules, append_logs, telling_bloom},
+    integrity::{Rules, append_logs, inconsistent, telling_bloom},
     lock,
     wire::{WireHeader, WireLog},
 };
@@ -40,10 +40,6 @@ impl Default for Span {
 }
 
 type Blocks = BTreeMap<BlockNumber, LogBlock>;
-
-fn inconsistent<T>(why: String) -> Result<T, SourceFault> {
-    Err(SourceFault::Inconsistent(why))
-}
 
 impl Endpoint {
     pub(crate) async fn logs(

@@ -3,7 +3,10 @@
 mod proof;
 mod quirks;
 
-use alloy_primitives::{Bloom, BloomInput, map::B256Map};
+use alloy_primitives::{
+    Bloom, BloomInput,
+    map::{B256Map, HashSet},
+};
 use prism_domain::{B256, Block, BlockRef, Log, Transaction, ports::SourceFault};
 pub(crate) use quirks::Quirks;
 
@@ -14,7 +17,7 @@ use crate::{
 
 type Body = WireBlock<WireTransaction>;
 
-fn inconsistent<T>(why: impl Into<String>) -> Result<T, SourceFault> {
+pub(crate) fn inconsistent<T>(why: impl Into<String>) -> Result<T, SourceFault> {
     Err(SourceFault::Inconsistent(why.into()))
 }
 
@@ -183,10 +186,12 @@ pub(crate) fn telling_bloom<T>(block: &WireBlock<T>) -> Option<&Bloom> {
 }
 
 fn bloom<'a>(logs: impl Iterator<Item = (&'a [u8], &'a [B256])>) -> Bloom {
-    let inputs =
-        logs.flat_map(|(address, topics)| topics.iter().map(B256::as_slice).chain([address]));
     // Busy tokens repeat their address and first topic, and a look-up is cheaper than a hash.
-    let distinct: alloy_primitives::map::HashSet<_> = inputs.collect();
+    let mut distinct: HashSet<&[u8]> = HashSet::default();
+    distinct.reserve(logs.size_hint().0 * 3);
+    distinct.extend(
+        logs.flat_map(|(address, topics)| topics.iter().map(B256::as_slice).chain([address])),
+    );
     let mut bloom = Bloom::ZERO;
     distinct.into_iter().for_each(|input| bloom.accrue(BloomInput::Raw(input)));
     bloom

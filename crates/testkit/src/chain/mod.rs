@@ -6,6 +6,7 @@ mod transaction;
 
 use std::sync::Arc;
 
+use alloy_primitives::map::B256Map;
 pub use block::SimBlock;
 use fastrand::Rng;
 use prism_domain::{B256, BlockNumber};
@@ -29,6 +30,8 @@ pub struct SimChain {
     pub traffic: Traffic,
     rng: Rng,
     blocks: Branch,
+    /// The height of every block that has been canonical.
+    heights: B256Map<BlockNumber>,
 }
 
 impl SimChain {
@@ -46,6 +49,7 @@ impl SimChain {
             finalized: None,
             traffic: Traffic::Varied,
             rng,
+            heights: B256Map::from_iter([(first.hash, number)]),
             blocks: vec![first.into()],
         }
     }
@@ -57,7 +61,8 @@ impl SimChain {
     pub fn recorded(chain_id: u64, blocks: impl IntoIterator<Item = (Value, Value)>) -> Self {
         let blocks =
             blocks.into_iter().map(|(block, receipts)| SimBlock::recorded(block, &receipts).into());
-        let chain = Self { chain_id, blocks: blocks.collect(), ..Self::new(0) };
+        let mut chain = Self { chain_id, blocks: Vec::new(), ..Self::new(0) };
+        chain.extend(blocks);
         assert!(!chain.blocks.is_empty(), "a chain needs a block");
         chain
     }
@@ -88,7 +93,8 @@ impl SimChain {
     /// Adds a block with just these transactions.
     pub fn mine_block(&mut self, transactions: Vec<SimTx>) {
         let (number, parent) = (self.head().number + 1, self.head().hash);
-        self.blocks.push(SimBlock::seal(number, parent, transactions, &mut self.rng).into());
+        let block = SimBlock::seal(number, parent, transactions, &mut self.rng);
+        self.extend([block.into()]);
     }
 
     /// Cuts off the newest `depth` blocks, though never the first, and returns them.
@@ -110,7 +116,18 @@ impl SimChain {
         let parent =
             self.block(first.number - 1).filter(|parent| parent.hash == first.parent_hash)?;
         let displaced = self.fork(self.head().number - parent.number);
-        self.blocks.extend(branch);
+        self.extend(branch);
         Some(displaced)
+    }
+
+    pub(crate) fn by_hash(&self, hash: B256) -> Option<&Arc<SimBlock>> {
+        self.block(*self.heights.get(&hash)?).filter(|block| block.hash == hash)
+    }
+
+    fn extend(&mut self, blocks: impl IntoIterator<Item = Arc<SimBlock>>) {
+        for block in blocks {
+            self.heights.insert(block.hash, block.number);
+            self.blocks.push(block);
+        }
     }
 }

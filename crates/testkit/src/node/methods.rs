@@ -47,7 +47,7 @@ fn find<'c>(chain: &'c SimChain, id: &Value) -> Result<Option<&'c Arc<SimBlock>>
             chain.block(chain.finalized.ok_or((-32000, "finalized block not found"))?)
         }
         _ => match parse::<B256>(id) {
-            Some(hash) => chain.blocks().iter().rfind(|block| block.hash == hash),
+            Some(hash) => chain.by_hash(hash),
             None => chain.block(parse::<U64>(id).ok_or((-32602, "invalid block id"))?.to()),
         },
     })
