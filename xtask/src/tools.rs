@@ -31,6 +31,7 @@ const NPM: Tool = Tool("npm", Origin::Apt("npm"));
 pub(crate) const FOR_TESTS: &[Tool] = &[
     POSTGRES,
     Tool("anvil", Origin::Npm("@foundry-rs/anvil@1.7.1")),
+    Tool("pgbouncer", Origin::Apt("pgbouncer")),
     Tool("redis-server", Origin::Apt("redis-server")),
     Tool("rabbitmq-server", Origin::Apt("rabbitmq-server")),
     Tool("moto_server", Origin::Pip("moto[server]==5.2.7")),

@@ -26,6 +26,7 @@ mod error;
 mod follow;
 mod monitor;
 mod relay;
+mod replica;
 mod service;
 mod status;
 mod storage;

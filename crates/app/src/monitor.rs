@@ -21,13 +21,14 @@ use crate::{
     config::Config,
     error::Error,
     follow::{NetworkTask, Progress, Tally},
+    replica::Tenure,
     status::Report,
 };
 
 const USUAL_ADDRESS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 3000);
 const SECONDS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 
-const HELP: [(&str, &str); 17] = [
+const HELP: [(&str, &str); 18] = [
     (
         "reorg_handling_duration_seconds",
         "From looking for a fork to its rollback having committed.",
@@ -45,6 +46,7 @@ const HELP: [(&str, &str); 17] = [
     ("lag_blocks", "Blocks between the tip and the head."),
     ("seconds_since_progress", "Time since a block or a contract's range was last stored."),
     ("halted", "1 while the network is halted."),
+    ("owner", "1 on the instance that follows the network."),
     ("rows_written_total", "Rows stored, by table."),
     ("rpc_calls_total", "JSON-RPC calls. Each call in a batch counts."),
     ("rpc_errors_total", "HTTP requests that failed or had a failed call."),
@@ -70,6 +72,7 @@ struct Watched {
     source: Arc<dyn ChainSource>,
     progress: watch::Receiver<Progress>,
     tally: Arc<Tally>,
+    tenure: Tenure,
 }
 
 struct ServiceMonitor {
@@ -103,6 +106,7 @@ pub(crate) async fn listen(
         source: task.source.clone(),
         progress: task.progress.subscribe(),
         tally: task.tally.clone(),
+        tenure: task.tenure.clone(),
     };
     let database = database.for_readers();
     let contracts = config.networks.iter().map(|network| {
@@ -141,7 +145,7 @@ impl Monitor for ServiceMonitor {
 
     /// The networks' gauges need no database, so they still tell when that is down.
     async fn metrics(&self) -> String {
-        for Watched { name, progress, tally, .. } in &self.networks {
+        for Watched { name, progress, tally, tenure, .. } in &self.networks {
             let (position, condition) = {
                 let progress = progress.borrow();
                 (progress.position.unwrap_or_default(), progress.condition())
@@ -158,6 +162,7 @@ impl Monitor for ServiceMonitor {
                     as f64,
             );
             set("prism_seconds_since_progress", tally.since_progress().as_secs_f64());
+            set("prism_owner", f64::from(tenure.lease().is_some()));
             set("prism_halted", f64::from(condition.activity == Activity::Halted));
         }
         let streams = tokio::time::timeout(

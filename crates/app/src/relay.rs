@@ -1,17 +1,20 @@
 //! Running one stream's relay on one network, for ever.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use prism_domain::{
-    Name, Relay, RelayError, StreamStart, Subscription,
-    ports::{NetworkRegistry, Sink, StoreError, StreamRegistry},
+    Name, Relay, RelayError, Relayed, StreamStart, Subscription,
+    ports::{Sink, Store, StoreError},
 };
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
 
-use crate::follow::{Backoff, Complaints, Progress};
+use crate::{
+    follow::{Backoff, Complaints, Progress},
+    replica::Tenure,
+};
 
 /// For what no doorbell announces: a replay, or another instance's commit.
 const POLL: Duration = Duration::from_millis(250);
@@ -24,18 +27,30 @@ pub(crate) struct RelayTask {
     pub network: Name,
     pub subscription: Subscription,
     pub sink: Arc<dyn Sink>,
-    pub networks: Arc<dyn NetworkRegistry>,
-    pub streams: Arc<dyn StreamRegistry>,
+    pub store: Arc<dyn Store>,
+    pub tenure: Tenure,
     pub doorbell: watch::Sender<()>,
     pub progress: watch::Sender<Progress>,
 }
 
 impl RelayTask {
-    pub(crate) async fn run(&self) -> std::convert::Infallible {
+    /// Relays whenever this instance has the lease.
+    pub(crate) async fn run(&self) -> Infallible {
+        let own = |store| async move { Self { store, ..self.clone() }.work().await };
+        self.tenure.serve(own, || self.stand_by()).await
+    }
+
+    pub(crate) fn publish(&self, relayed: Relayed) {
+        self.progress.send_if_modified(|progress| {
+            progress.streams.insert(self.stream.clone(), relayed) != Some(relayed)
+        });
+    }
+
+    async fn work(&self) -> Infallible {
         let (stream, network, mut doorbell) =
             (&self.stream, &self.network, self.doorbell.subscribe());
         let chain_id = loop {
-            let stored = self.networks.networks().await.unwrap_or_default();
+            let stored = self.store.networks().await.unwrap_or_default();
             if let Some(stored) = stored.iter().find(|stored| stored.spec.name == *network) {
                 break stored.spec.chain_id;
             }
@@ -51,7 +66,7 @@ impl RelayTask {
         }
         let failures = metrics::counter!("prism_stream_failures_total", "network" => network.to_string(), "stream" => stream.to_string());
         failures.increment(0);
-        let outbox = self.streams.outbox(stream, chain_id);
+        let outbox = self.store.outbox(stream, chain_id);
         let mut relay = Relay::new(
             stream.clone(),
             network.clone(),
@@ -71,9 +86,7 @@ impl RelayTask {
                         tracing::info!(%stream, %network, "delivering again");
                     }
                     if let Some(relayed) = relayed {
-                        self.progress.send_if_modified(|progress| {
-                            progress.streams.insert(stream.clone(), relayed) != Some(relayed)
-                        });
+                        self.publish(relayed);
                     }
                     if relayed.is_none_or(|relayed| relayed.idle) {
                         let _ = timeout(POLL, doorbell.changed()).await;

@@ -6,9 +6,9 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::select_all;
+use futures_util::future::{join_all, select_all};
 use prism_domain::{
-    Activity, Name,
+    Activity, Duty, Name,
     ports::{ChainSource, SignalSource},
 };
 use prism_infra_reth::RethSignals;
@@ -22,6 +22,7 @@ use crate::{
     follow::{self, Callbacks, ChainClaims, CommandCallback, NetworkTask, Progress, Tally},
     monitor,
     relay::RelayTask,
+    replica::Keeper,
     storage::Storage,
     terminal::Terminal,
 };
@@ -32,6 +33,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 pub(crate) struct Service<'a> {
     config: &'a Config,
     storage: &'a Storage,
+    keeper: Keeper,
     networks: Vec<NetworkTask>,
     relays: Vec<RelayTask>,
 }
@@ -84,9 +86,12 @@ impl<'a> Service<'a> {
         // Before any adapter takes a handle on a metric.
         LazyLock::force(&monitor::RECORDER);
         let (database, claims) = (Arc::new(storage.database.clone()), ChainClaims::default());
-        let mut service = Self { config, storage, networks: Vec::new(), relays: Vec::new() };
+        let keeper = Keeper::new(database.membership(Keeper::label()));
+        let mut service =
+            Self { config, storage, keeper, networks: Vec::new(), relays: Vec::new() };
         for network in &config.networks {
             let (progress, doorbell) = (watch::Sender::default(), watch::Sender::default());
+            let duty = |stream| Duty { network: network.name.clone(), stream };
             for stream in &config.streams {
                 let subscriptions =
                     stream.subscriptions.iter().filter(|(name, _)| *name == network.name);
@@ -95,8 +100,8 @@ impl<'a> Service<'a> {
                     network: network.name.clone(),
                     subscription: subscription.clone(),
                     sink: stream.sink.clone(),
-                    networks: database.clone(),
-                    streams: database.clone(),
+                    store: database.clone(),
+                    tenure: service.keeper.volunteer(duty(Some(stream.name.clone()))),
                     doorbell: doorbell.clone(),
                     progress: progress.clone(),
                 }));
@@ -105,7 +110,8 @@ impl<'a> Service<'a> {
                 network: network.clone(),
                 source: prism.source_for(network)?,
                 signals: prism.signals_for(network),
-                registry: database.clone(),
+                store: database.clone(),
+                tenure: service.keeper.volunteer(duty(None)),
                 callbacks: prism.callbacks_for(config, &database)?,
                 tally: Arc::new(Tally::new(&network.name)),
                 claims: claims.clone(),
@@ -131,10 +137,8 @@ impl<'a> Service<'a> {
         let (mut workers, mut reporters) =
             (JoinSet::<Result<Infallible, Error>>::new(), JoinSet::new());
         for task in &self.networks {
-            let (network, registry) = (task.network.clone(), task.registry.clone());
-            let (progress, bar) = (task.progress.subscribe(), terminal.bar(&network.name));
-            reporters
-                .spawn(async move { follow::report(network, &*registry, progress, bar).await });
+            let (progress, bar) = (task.progress.subscribe(), terminal.bar(&task.network.name));
+            reporters.spawn(follow::display(task.network.clone(), progress, bar));
             let task = task.clone();
             workers.spawn(async move { task.run().await });
         }
@@ -146,6 +150,7 @@ impl<'a> Service<'a> {
             () = stop => Ok(()),
             outcome = self.ended() => outcome,
             outcome = api => outcome.map_err(Error::from),
+            Err(refusal) = self.keeper.run() => Err(refusal.into()),
             never = monitor::upkeep() => match never {},
             never = self.storage.keep_alive() => match never {},
             Some(failure) = workers.join_next() => match failure {
@@ -156,15 +161,13 @@ impl<'a> Service<'a> {
 
         // Every write is one transaction, so a worker can be dropped anywhere.
         workers.shutdown().await;
-        drop(self.relays);
-        for task in self.networks {
-            task.progress.send_modify(|progress| {
-                if !matches!(progress.condition().activity, Activity::Halted | Activity::Finished) {
-                    progress.follower = Activity::Stopped.into();
-                }
-            });
-        }
-        let _ = tokio::time::timeout(FAREWELL, reporters.join_all()).await;
+        let farewell = async {
+            join_all(self.networks.iter().map(NetworkTask::sign_off)).await;
+            self.keeper.leave().await;
+        };
+        let _ = tokio::time::timeout(FAREWELL, farewell).await;
+        drop((self.networks, self.relays));
+        reporters.join_all().await;
         outcome
     }
 

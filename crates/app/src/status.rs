@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use prism_domain::{
-    Activity, Checkpoint, NetworkStatus, StreamStatus,
+    Activity, Checkpoint, Duty, Name, NetworkStatus, StreamStatus,
     ports::{NetworkRegistry, StoreError, StreamRegistry},
 };
 use prism_infra_postgres::Database;
@@ -29,6 +29,8 @@ pub(crate) struct StreamReport {
     pub lag: u64,
     pub failures: u64,
     pub error: Option<String>,
+    /// The instance that sends it.
+    pub owner: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -46,6 +48,8 @@ pub(crate) struct NetworkReport {
     pub chain_id: Option<u64>,
     pub state: &'static str,
     pub halted: bool,
+    /// The instance that follows it.
+    pub owner: Option<String>,
     pub start_block: Option<u64>,
     pub tip_block: Option<u64>,
     pub head_block: Option<u64>,
@@ -70,15 +74,16 @@ pub(crate) struct ReorgReport {
 
 impl Report {
     pub(crate) async fn read(database: &Database) -> Result<Self, StoreError> {
-        let mut report = Report {
-            networks: Vec::new(),
-            streams: database
-                .stream_statuses()
-                .await?
-                .into_iter()
-                .map(StreamReport::from)
-                .collect(),
+        let (roster, mut report) =
+            (database.roster().await?, Report { networks: Vec::new(), streams: Vec::new() });
+        let owner = |network: &Name, stream: Option<&Name>| {
+            let duty = Duty { network: network.clone(), stream: stream.cloned() };
+            roster.owner_of(&duty).map(str::to_owned)
         };
+        for status in database.stream_statuses().await? {
+            let owner = owner(&status.network, Some(&status.stream));
+            report.streams.push(StreamReport { owner, ..status.into() });
+        }
         for status in database.statuses().await? {
             let checkpoints = match &status.stored {
                 Some(stored) => database.chain(stored.spec.chain_id).checkpoints().await?.1,
@@ -86,6 +91,7 @@ impl Report {
             };
             report.networks.push(NetworkReport {
                 contracts: checkpoints.into_iter().map(ContractReport::from).collect(),
+                owner: owner(&status.name, None),
                 ..status.into()
             });
         }
@@ -108,6 +114,7 @@ impl From<NetworkStatus> for NetworkReport {
             chain_id: stored.map(|stored| stored.spec.chain_id.0),
             state: condition.activity.as_str(),
             halted: condition.activity == Activity::Halted,
+            owner: None,
             start_block: position.map(|position| position.start_block),
             tip_block: position.and_then(|position| Some(position.tip?.number)),
             head_block: position.and_then(|position| position.head),
@@ -146,6 +153,7 @@ impl From<StreamStatus> for StreamReport {
             lag,
             failures,
             error,
+            owner: None,
         }
     }
 }

@@ -11,8 +11,10 @@ mod finality;
 mod model;
 pub mod ports;
 mod reorg;
+mod roster;
 mod secret;
 mod stream;
+mod word;
 
 pub use batch::{BatchLimits, BatchService, Write};
 pub use contract::*;
@@ -20,5 +22,6 @@ pub use derive::{AccountActivity, account_activity};
 pub use finality::{Finality, FinalityOutcome, FinalityTag, FinalityTracker};
 pub use model::*;
 pub use reorg::*;
+pub use roster::{Attendance, Duty, Instance, InstanceId, Lease, Roster};
 pub use secret::{InvalidUrl, Secret, SecretUrl};
 pub use stream::*;

@@ -44,7 +44,7 @@ fn object(fields: &str) -> Value {
 }
 
 const REORG: &str = "epoch:integer fork_block:integer depth:integer source:string detected_at:time";
-const STATS: &str = "name:string chain_id:integer? state:string halted:boolean start_block:integer? tip_block:integer?
+const STATS: &str = "name:string chain_id:integer? state:string halted:boolean owner:string? start_block:integer? tip_block:integer?
     head_block:integer? lag:integer? finalized_block:integer? epoch:integer waiting_for_block:integer?
     endpoint:string? reason:string? last_reorg:object? contracts:objects streams:objects endpoints:objects";
 

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use prism_domain::{SecretUrl, ports::StoreError};
+use prism_domain::{InstanceId, Lease, SecretUrl, ports::StoreError};
 use sqlx::{
     AssertSqlSafe, ConnectOptions, Connection, PgPool,
     postgres::{PgConnectOptions, PgPoolOptions},
@@ -13,6 +13,7 @@ use crate::sql::{Result, Statement, Tx, query, quoted};
 
 /// Writes reach rows by key. Stale statistics must not turn one into a scan of a whole table.
 const WRITE_SETTINGS: &str = "SET LOCAL lock_timeout = '15s'; SET LOCAL enable_seqscan = off";
+pub(crate) const UNSYNCED: &str = "SET LOCAL synchronous_commit = off";
 const PARALLEL_BUILDS: usize = 2;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CONNECTIONS: u32 = 16;
@@ -25,6 +26,10 @@ pub struct Database {
     pub(crate) schema: Arc<str>,
     /// SQL that every snapshot begins with.
     read_settings: &'static str,
+    /// Names this process's transactions.
+    pub(crate) instance: InstanceId,
+    /// If set, every transaction begins by checking that this lease has not ended.
+    lease: Option<Lease>,
 }
 
 impl Database {
@@ -54,22 +59,48 @@ impl Database {
             .max_connections(MAX_CONNECTIONS)
             .acquire_timeout(CONNECT_TIMEOUT)
             .connect_lazy_with(options);
-        Ok(Self { pool, schema: schema.into(), read_settings: "" })
+        let random = getrandom::u64().map_err(|error| StoreError::Refused(describe(&error)))?;
+        let instance = InstanceId(random >> 1);
+        Ok(Self { pool, schema: schema.into(), read_settings: "", instance, lease: None })
     }
 
     /// The same schema through a small pool of its own, whose queries are cut short. However busy
     /// its users are, they take no connection from ingestion.
     pub fn for_readers(&self) -> Self {
-        let options = self.pool.options().clone().max_connections(READER_CONNECTIONS);
-        let pool = options.connect_lazy_with((*self.pool.connect_options()).clone());
         let read_settings =
             "SET LOCAL statement_timeout = '5s'; SET LOCAL max_parallel_workers_per_gather = 0";
-        Self { pool, schema: self.schema.clone(), read_settings }
+        Self { read_settings, ..self.with_own_pool(READER_CONNECTIONS) }
+    }
+
+    pub(crate) fn with_own_pool(&self, connections: u32) -> Self {
+        let options = self.pool.options().clone().max_connections(connections);
+        let pool = options.connect_lazy_with((*self.pool.connect_options()).clone());
+        Self { pool, ..self.clone() }
+    }
+
+    pub(crate) fn under(&self, lease: Lease) -> Self {
+        Self { lease: Some(lease), ..self.clone() }
+    }
+
+    /// What `pg_stat_activity` shows during its transactions.
+    pub(crate) fn application_name(&self) -> String {
+        format!("prism {} {}", self.instance.0, self.lease.map_or(0, |lease| lease.token))
     }
 
     /// A transaction that writes. It gives up rather than queue for ever behind a lock.
     pub(crate) async fn write(&self) -> Result<Tx> {
-        Tx::hanging_up(&self.pool, self.opening("READ COMMITTED", WRITE_SETTINGS)).await
+        self.write_with("").await
+    }
+
+    /// `settings` are SQL, and override the usual ones.
+    pub(crate) async fn write_with(&self, settings: &str) -> Result<Tx> {
+        let opening = self.opening("READ COMMITTED", &format!("{WRITE_SETTINGS}; {settings}"));
+        self.fence(Tx::hanging_up(&self.pool, opening).await?, "FOR KEY SHARE").await
+    }
+
+    /// A transaction that sqlx knows of, so that those it begins inside become savepoints.
+    pub(crate) async fn nestable(&self) -> Result<Tx> {
+        Tx::reusing(&self.pool, self.opening("READ COMMITTED", "")).await
     }
 
     /// Runs one statement that writes.
@@ -92,9 +123,14 @@ impl Database {
         Ok(rows)
     }
 
-    /// Runs `CREATE INDEX IF NOT EXISTS` statements, each in a transaction of its own.
+    /// Runs `CREATE INDEX IF NOT EXISTS` statements, each in a transaction of its own. They are
+    /// durable once a later write is, such as the one that records that they are done.
     pub(crate) async fn build_in_parallel(&self, statements: Vec<String>) -> Result<()> {
-        let build = |statement| self.execute(query(AssertSqlSafe(statement)));
+        let build = |statement| async move {
+            let mut tx = self.write_with(UNSYNCED).await?;
+            query(AssertSqlSafe(statement)).execute(&mut *tx).await?;
+            Ok(tx.commit().await?)
+        };
         stream::iter(statements).map(build).buffer_unordered(PARALLEL_BUILDS).try_collect().await
     }
 
@@ -127,19 +163,31 @@ impl Database {
 
     /// A transaction whose statements all see one snapshot.
     pub(crate) async fn snapshot(&self) -> Result<Tx> {
-        self.begin("REPEATABLE READ READ ONLY", self.read_settings).await
+        self.snapshot_with(self.read_settings).await
     }
 
-    pub(crate) async fn begin(&self, isolation: &str, settings: &str) -> Result<Tx> {
-        Tx::reusing(&self.pool, self.opening(isolation, settings)).await
+    pub(crate) async fn snapshot_with(&self, settings: &str) -> Result<Tx> {
+        let opening = self.opening("REPEATABLE READ READ ONLY", settings);
+        self.fence(Tx::reusing(&self.pool, opening).await?, "").await
     }
 
     fn opening(&self, isolation: &str, settings: &str) -> String {
-        let schema = quoted(&self.schema);
+        let (schema, name) = (quoted(&self.schema), self.application_name());
         format!(
-            "BEGIN ISOLATION LEVEL {isolation}; SET LOCAL search_path = {schema}; \
-             SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = '30s'; {settings}"
+            "BEGIN ISOLATION LEVEL {isolation}; SET LOCAL application_name = '{name}'; \
+             SET LOCAL search_path = {schema}; SET LOCAL jit = off; \
+             SET LOCAL idle_in_transaction_session_timeout = '30s'; {settings}"
         )
+    }
+
+    async fn fence(&self, mut tx: Tx, lock: &str) -> Result<Tx> {
+        let Some(Lease { owner: InstanceId(owner), token }) = self.lease else { return Ok(tx) };
+        let check =
+            format!("SELECT FROM leases WHERE token = {token} AND instance = {owner} {lock}");
+        match sqlx::raw_sql(AssertSqlSafe(check)).execute(&mut *tx).await?.rows_affected() {
+            0 => Err(StoreError::Unavailable("this instance's lease has ended".into()).into()),
+            _ => Ok(tx),
+        }
     }
 }
 

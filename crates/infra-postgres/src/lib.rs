@@ -7,6 +7,7 @@ mod chain;
 mod contracts;
 mod copy;
 mod database;
+mod leases;
 mod migrate;
 mod outbox;
 mod private;

@@ -8,7 +8,7 @@ use sqlx::{
 
 use crate::{
     Database,
-    sql::{ReadColumn, Result, port, query},
+    sql::{ReadColumn, Result, Tx, port, query},
 };
 
 /// In order. A released one is never edited.
@@ -16,21 +16,25 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("chain", include_str!("../migrations/0001_chain.sql")),
     ("contracts", include_str!("../migrations/0002_contracts.sql")),
     ("streams", include_str!("../migrations/0003_streams.sql")),
+    ("leases", include_str!("../migrations/0004_leases.sql")),
 ];
 
 impl Database {
     /// Brings the schema up to date, in one transaction. Concurrent callers take turns.
     pub async fn migrate(&self) -> Result<(), StoreError> {
+        if self.is_migrated().await? {
+            return Ok(());
+        }
         port(async {
-            let mut tx = self.begin("READ COMMITTED", "").await?;
+            let mut tx = self.nestable().await?;
             Self::ensure_schema(&mut tx, &self.schema).await?;
-            match self.version(&mut tx).await? {
-                version if version == MIGRATIONS.len() as u64 => return Ok(()),
-                version if version > MIGRATIONS.len() as u64 => return Err(too_new(version).into()),
-                _ => migrator().run_direct(None, &mut *tx, false).await.map_err(failed)?,
+            if self.is_current(&mut tx).await? {
+                return Ok(());
             }
+            let outcome = migrator().run_direct(None, &mut *tx, false).await;
             // sqlx names its statements, and a pooler would hand them on to another client.
             sqlx::Connection::clear_cached_statements(&mut *tx).await?;
+            outcome.map_err(failed)?;
             Ok(tx.commit().await?)
         })
         .await
@@ -38,20 +42,19 @@ impl Database {
 
     /// Whether there is nothing to migrate. A schema newer than this binary is refused.
     pub async fn is_migrated(&self) -> Result<bool, StoreError> {
-        match self.version(&mut self.snapshot().await?).await? {
-            version if version > MIGRATIONS.len() as u64 => Err(too_new(version)),
-            version => Ok(version == MIGRATIONS.len() as u64),
-        }
+        Ok(self.is_current(&mut self.snapshot().await?).await?)
     }
 
-    async fn version(&self, tx: &mut crate::sql::Tx) -> Result<u64> {
+    async fn is_current(&self, tx: &mut Tx) -> Result<bool> {
         let table =
             "SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'prism_migrations'";
         if query(table).bind(&*self.schema).fetch_optional(&mut **tx).await?.is_none() {
-            return Ok(0);
+            return Ok(false);
         }
         let newest = query("SELECT coalesce(max(version), 0) AS version FROM prism_migrations");
-        newest.fetch_one(&mut **tx).await?.read("version")
+        let version = newest.fetch_one(&mut **tx).await?.read("version")?;
+        refuse_newer(version)?;
+        Ok(version == MIGRATIONS.len() as u64)
     }
 }
 
@@ -72,11 +75,13 @@ fn migrator() -> Migrator {
     migrator
 }
 
-fn too_new(version: u64) -> StoreError {
-    StoreError::Refused(format!(
-        "the database has schema version {version} and this prism knows only {}; upgrade prism",
-        MIGRATIONS.len()
-    ))
+pub(crate) fn refuse_newer(version: u64) -> Result<(), StoreError> {
+    match MIGRATIONS.len() as u64 {
+        known if version > known => Err(StoreError::Refused(format!(
+            "the database has schema version {version} and this prism knows only {known}; upgrade prism"
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn failed(error: MigrateError) -> StoreError {

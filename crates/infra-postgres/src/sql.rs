@@ -104,6 +104,7 @@ from_column! {
     prism_domain::Delivery: |raw: String| Self::ALL.iter().copied().find(|it| it.as_str() == raw);
     prism_domain::Bytes: |raw: Vec<u8>| Some(raw.into());
     prism_domain::Name: |raw: String| raw.parse().ok();
+    Vec<prism_domain::Duty>: |raw: Vec<String>| raw.iter().map(|duty| duty.parse().ok()).collect();
     prism_domain::ChainId: |raw: i64| u64::convert(raw).map(Self);
     prism_domain::Epoch: |raw: i64| u64::convert(raw).map(Self);
     prism_domain::Activity: |raw: String| Self::ALL.iter().copied().find(|it| it.as_str() == raw);

@@ -17,10 +17,12 @@ pub(super) async fn run(json: bool, storage: &Storage, terminal: &Terminal) -> R
     for network in &report.networks {
         network.print(terminal);
     }
-    for StreamReport { name, network, delivery, block, lag, failures, error, .. } in &report.streams
+    for StreamReport { name, network, delivery, block, lag, failures, error, owner, .. } in
+        &report.streams
     {
+        let owner = owner.as_ref().map(|owner| format!(", owner {owner}")).unwrap_or_default();
         terminal.say(format_args!(
-            "stream {name} on {network} ({delivery}): sent up to {}, lag {lag}",
+            "stream {name} on {network} ({delivery}): sent up to {}, lag {lag}{owner}",
             or_none(*block)
         ));
         if let Some(error) = error {
@@ -49,6 +51,9 @@ impl NetworkReport {
             ),
         );
         line("finalized", or_none(self.finalized_block));
+        if let Some(owner) = &self.owner {
+            line("owner", owner.clone());
+        }
         if let Some(ReorgReport { epoch, fork_block, depth, source, detected_at }) =
             &self.last_reorg
         {

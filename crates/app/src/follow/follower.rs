@@ -26,8 +26,8 @@ use crate::{
 
 /// How long a backfill goes on without asking for the head again.
 const HEAD_LIFETIME: Duration = Duration::from_secs(10);
-/// How long full batches are written overlapping, before a step ends and reports.
-const OVERLAP: Duration = Duration::from_secs(4);
+/// How long full batches are written overlapping, before a step ends and finality moves.
+const OVERLAP: Duration = Duration::from_secs(10);
 /// A head that stands still for this long is reported.
 const QUIET_CHAIN: Duration = Duration::from_secs(120);
 
@@ -313,7 +313,7 @@ impl Follower {
         Ok(head)
     }
 
-    /// Takes blocks from `first` until it is time to report, `last` is in, or one doesn't link.
+    /// Takes blocks from `first` until it is time to end the step, `last` is in, or one doesn't link.
     async fn ingest(
         &mut self,
         first: BlockNumber,

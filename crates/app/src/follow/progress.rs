@@ -97,6 +97,7 @@ impl Progress {
             })
         };
         self.follower.activity == Activity::Finished
+            && position.next_block() > end
             && network.contracts.iter().all(|it| is_indexed(&it.definition.name))
             && streams.iter().all(is_sent)
     }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::VecDeque,
+    convert::Infallible,
     time::{Duration, Instant},
 };
 
@@ -51,37 +52,27 @@ impl Meter {
     }
 }
 
-/// Reports `progress` until its sender is dropped.
-pub(crate) async fn report(
-    network: Network,
-    registry: &dyn NetworkRegistry,
-    progress: watch::Receiver<Progress>,
-    bar: ProgressBar,
-) {
-    tokio::join!(
-        persist(&network.name, registry, progress.clone()),
-        display(&network, progress, bar)
-    );
-}
-
-async fn persist(
+/// Keeps the stored condition up to date.
+pub(super) async fn persist(
     name: &Name,
     registry: &dyn NetworkRegistry,
-    mut progress: watch::Receiver<Progress>,
-) {
+    progress: &watch::Sender<Progress>,
+) -> Infallible {
+    let mut progress = progress.subscribe();
     loop {
         let condition = progress.borrow().condition();
         // The follower reports a database that is down.
         let _ = registry.report(name, &condition).await;
-        if let Ok(Err(_closed)) =
-            timeout(HEARTBEAT, progress.wait_for(|now| now.condition() != condition)).await
-        {
-            return;
-        }
+        let _ = timeout(HEARTBEAT, progress.wait_for(|now| now.condition() != condition)).await;
     }
 }
 
-async fn display(network: &Network, mut progress: watch::Receiver<Progress>, bar: ProgressBar) {
+/// Shows `progress` in the log and on `bar`, until its sender is dropped.
+pub(crate) async fn display(
+    network: Network,
+    mut progress: watch::Receiver<Progress>,
+    bar: ProgressBar,
+) {
     let name = &network.name;
     let (mut complaints, mut meter) = (Complaints::default(), Meter::default());
     let (mut shown, mut line_at, mut halted) = (None, None::<Instant>, false);

@@ -61,6 +61,11 @@ impl Tally {
         self.state().progressed_at.elapsed()
     }
 
+    /// Notes that another instance has stored something.
+    pub(crate) fn progressed(&self) {
+        self.state().progressed_at = Instant::now();
+    }
+
     /// Counts a reorg, whichever process rolled it back.
     pub(super) fn reorg(&self, reorg: &Reorg) {
         let mut state = self.state();

@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use prism_domain::{
     Activity, Condition, NetworkSpec,
-    ports::{ChainSource, NetworkRegistry, SignalSource, SourceFault, StoreError},
+    ports::{ChainSource, SignalSource, SourceFault, Store, StoreError},
 };
 use tokio::{
     sync::watch,
@@ -14,17 +14,19 @@ use tokio::{
 
 use super::{
     Backoff, Callbacks, ChainClaims, Follower, Inbox, Pace, Progress, Tally, Wiring,
-    failure_condition, register, signals,
+    failure_condition, persist, register, signals,
 };
 use crate::{
     config::Network,
     contracts::{CatchUp, Tracked},
     error::Error,
+    replica::Tenure,
 };
 
 /// The longest pause between the polls that settle a doubt.
 const DOUBT_PAUSE: Duration = Duration::from_millis(250);
 const SOON: Duration = Duration::from_millis(600);
+const INTERIM: Duration = Duration::from_millis(500);
 /// For what no doorbell announces, such as a reindex.
 const CONTRACT_POLL: Duration = Duration::from_secs(2);
 
@@ -34,7 +36,8 @@ pub(crate) struct NetworkTask {
     pub network: Network,
     pub source: Arc<dyn ChainSource>,
     pub signals: Vec<Arc<dyn SignalSource>>,
-    pub registry: Arc<dyn NetworkRegistry>,
+    pub store: Arc<dyn Store>,
+    pub tenure: Tenure,
     pub callbacks: Callbacks,
     pub tally: Arc<Tally>,
     pub claims: ChainClaims,
@@ -44,8 +47,42 @@ pub(crate) struct NetworkTask {
 }
 
 impl NetworkTask {
-    /// Follows the chain until it is dropped, or meets something that only the operator can mend.
+    /// Follows the chain whenever this instance has the lease, until it is dropped or meets
+    /// something that only the operator can mend.
     pub(crate) async fn run(&self) -> Result<Infallible, Error> {
+        let own = |store| async move {
+            let fenced = Self { store, ..self.clone() };
+            fenced.reset();
+            tokio::select! {
+                outcome = fenced.work() => outcome,
+                never = persist(&self.network.name, &*fenced.store, &self.progress) => match never {},
+            }
+        };
+        self.tenure.serve(own, || self.stand_by()).await
+    }
+
+    /// Forgets what an earlier owner had reached.
+    pub(crate) fn reset(&self) {
+        self.progress.send_modify(|progress| {
+            *progress =
+                Progress { streams: std::mem::take(&mut progress.streams), ..<_>::default() }
+        });
+    }
+
+    /// Says that it has stopped, unless it had come to an end by itself.
+    pub(crate) async fn sign_off(&self) {
+        self.progress.send_modify(|progress| {
+            if !matches!(progress.condition().activity, Activity::Halted | Activity::Finished) {
+                progress.follower = Activity::Stopped.into();
+            }
+        });
+        let condition = self.progress.borrow().condition();
+        if let Some(store) = self.tenure.store() {
+            let _ = store.report(&self.network.name, &condition).await;
+        }
+    }
+
+    async fn work(&self) -> Result<Infallible, Error> {
         let (spec, inbox) = (self.register().await?, Arc::new(Inbox::default()));
         let listeners = self
             .signals
@@ -68,7 +105,7 @@ impl NetworkTask {
         let mut retry = Backoff::default();
         loop {
             let error =
-                match register(&self.network, &*self.source, &*self.registry, &self.claims).await {
+                match register(&self.network, &*self.source, &*self.store, &self.claims).await {
                     Err(Error::Source(error))
                         if !matches!(error.fault, SourceFault::WrongChain { .. }) =>
                     {
@@ -85,7 +122,7 @@ impl NetworkTask {
     async fn follow(&self, spec: &NetworkSpec, inbox: Arc<Inbox>) -> Infallible {
         let wiring = Wiring {
             source: self.source.clone(),
-            store: self.registry.chain(spec.chain_id),
+            store: self.store.chain(spec.chain_id),
             inbox: inbox.clone(),
             callbacks: self.callbacks.clone(),
             tally: self.tally.clone(),
@@ -94,7 +131,10 @@ impl NetworkTask {
         let (mut follower, mut retry) =
             (Follower::new(&self.network, spec, wiring), Backoff::default());
         loop {
-            let (condition, pace) = follower.step().await;
+            let (condition, pace) = tokio::select! {
+                step = follower.step() => step,
+                never = self.publish_commits(spec) => match never {},
+            };
             self.publish(condition, follower.position());
             let poll = self.network.poll_interval;
             match pace {
@@ -113,13 +153,28 @@ impl NetworkTask {
         }
     }
 
+    /// A step of a backfill commits many times before it ends.
+    async fn publish_commits(&self, spec: &NetworkSpec) -> Infallible {
+        let mut earlier = None;
+        loop {
+            sleep(INTERIM).await;
+            if let Ok(position) = self.store.chain(spec.chain_id).position().await
+                && earlier
+                    .replace(position.next_block())
+                    .is_some_and(|it| it < position.next_block())
+            {
+                self.publish(Activity::Backfilling.into(), Some(position));
+            }
+        }
+    }
+
     async fn catch_up(&self, spec: &NetworkSpec, tracked: Tracked) {
         let name = tracked.contract.name.clone();
         let mut worker = CatchUp::new(
             tracked,
             self.network.end_block,
             self.source.clone(),
-            self.registry.chain(spec.chain_id),
+            self.store.chain(spec.chain_id),
             self.tally.clone(),
         );
         let (mut doorbell, mut progress, mut retry) =

@@ -4,6 +4,7 @@ mod abi_values;
 mod contracts;
 mod expected_events;
 mod finality;
+mod leases;
 mod manual;
 mod providers;
 mod quirks;

@@ -5,9 +5,13 @@ mod anvil;
 mod api;
 mod browser;
 mod commands;
+#[cfg(feature = "webhook")]
+mod pgbouncer;
 mod private_database;
 mod project;
 mod recorded;
+#[cfg(feature = "webhook")]
+mod replicas;
 mod running;
 mod servers;
 mod sinks;

@@ -134,14 +134,17 @@ impl Prism {
         self.log().split_once("the API are at ").unwrap().1.split_once("/\n").unwrap().0.to_owned()
     }
 
+    pub(crate) fn pid(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
     pub(crate) fn resident_kilobytes(&self) -> u64 {
-        let status =
-            fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap())).unwrap();
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
         status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.child.id().unwrap() as i32), signal).unwrap();
+        kill(Pid::from_raw(self.pid() as i32), signal).unwrap();
     }
 
     pub(crate) async fn exits_with(&mut self, code: i32) {

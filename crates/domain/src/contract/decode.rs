@@ -3,9 +3,11 @@
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 
 use super::{ArgValue, EventDefinition};
-use crate::{Log, U256};
+use crate::{
+    Log,
+    word::{WORD, size_at},
+};
 
-const WORD: usize = 32;
 /// Offsets can point many values at the same bytes. Honest data reads each word once.
 const MAX_READS_PER_WORD: usize = 4;
 
@@ -70,10 +72,6 @@ fn is_dynamic(kind: &DynSolType) -> bool {
 /// The bytes that a value takes in the head of its sequence.
 fn head_size(kind: &DynSolType) -> usize {
     if is_dynamic(kind) { WORD } else { WORD * kind.minimum_words() }
-}
-
-fn size_at(data: &[u8], at: usize) -> Option<usize> {
-    usize::try_from(U256::from_be_slice(data.get(at..)?.get(..WORD)?)).ok()
 }
 
 /// Visits what the decoder would, spending `budget` on each word, without allocating.

@@ -1,6 +1,9 @@
 use alloy_primitives::b256;
 
-use crate::{Address, B256, Log, TokenStandard, TokenTransfer, U256};
+use crate::{
+    Address, B256, Log, TokenStandard, TokenTransfer, U256,
+    word::{WORD, size_at},
+};
 
 /// `Transfer(address,address,uint256)`, shared by ERC-20 and ERC-721.
 const TRANSFER: B256 = b256!("ddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef");
@@ -8,8 +11,6 @@ const TRANSFER: B256 = b256!("ddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628
 const SINGLE: B256 = b256!("c3d58168c5ae7397731d063d5bbf3d657854427343f4c083240f7aacaa2d0f62");
 /// `TransferBatch(address,address,address,uint256[],uint256[])`.
 const BATCH: B256 = b256!("4a39dc06d4c0dbc64b70af90fd698a233a518aa5d07e595d983b8c0526c8f7fb");
-
-const WORD: usize = 32;
 
 /// Appends the transfers that `log` announces. A log of any other shape adds nothing.
 pub(super) fn decode(log: &Log, transfers: &mut Vec<TokenTransfer>) {
@@ -54,10 +55,8 @@ pub(super) fn decode(log: &Log, transfers: &mut Vec<TokenTransfer>) {
 
 /// The ABI-encoded `uint256[]` whose offset stands at `head`, if it lies within `data`.
 fn array(data: &[u8], head: usize) -> Option<impl ExactSizeIterator<Item = U256>> {
-    let size_at =
-        |at: usize| usize::try_from(U256::from_be_slice(data.get(at..)?.get(..WORD)?)).ok();
-    let offset = size_at(head)?;
-    let bytes = size_at(offset)?.checked_mul(WORD)?;
+    let offset = size_at(data, head)?;
+    let bytes = size_at(data, offset)?.checked_mul(WORD)?;
     let items = data.get(offset + WORD..)?.get(..bytes)?;
     Some(items.chunks_exact(WORD).map(U256::from_be_slice))
 }

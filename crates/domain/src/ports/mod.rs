@@ -1,6 +1,7 @@
 //! The traits that adapters implement, each with the promise it has to keep.
 
 mod contract;
+mod lease;
 mod query;
 mod signal;
 mod source;
@@ -8,6 +9,7 @@ mod store;
 mod stream;
 
 pub use contract::ContractStore;
+pub use lease::{CHECK_IN_PERIOD, LEASE_TERM, Membership, Store};
 pub use query::{FoundReorg, FoundRow, Listing, Monitor, Queries, ReorgQuery, RowKey, RowQuery};
 pub use stream::{Backlog, Outbox, Page, ReorgCallback, Sink, SinkError, StreamRegistry};
 

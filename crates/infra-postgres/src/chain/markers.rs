@@ -6,6 +6,7 @@ use prism_domain::{
 
 use super::{PgChain, load, partitions::Due};
 use crate::{
+    database::UNSYNCED,
     registry::lock_network,
     sql::{int, port, query},
 };
@@ -45,8 +46,7 @@ impl ChainMarkers for PgChain {
     async fn note_head(&self, head: BlockNumber) -> Result<(), StoreError> {
         port(async {
             // The next poll would repair its loss, so a new block needn't wait for this to be synced.
-            let unsynced = "SET LOCAL synchronous_commit = off; SET LOCAL lock_timeout = '15s'";
-            let mut tx = self.database.begin("READ COMMITTED", unsynced).await?;
+            let mut tx = self.database.write_with(UNSYNCED).await?;
             let update = query("UPDATE networks SET head_block = $2 WHERE chain_id = $1");
             update.bind(self.id()).bind(int(head)).execute(&mut *tx).await?;
             Ok(tx.commit().await?)

@@ -105,7 +105,7 @@ impl Outbox for PgOutbox {
     async fn watched(&self, mut candidates: Watchlists) -> Result<Watchlists, StoreError> {
         port(async {
             // Statistics lag behind a bulk insert, and a scan of the list is never the right plan.
-            let mut tx = self.database.begin("READ COMMITTED READ ONLY", "SET LOCAL enable_seqscan = off").await?;
+            let mut tx = self.database.snapshot_with("SET LOCAL enable_seqscan = off").await?;
             for (name, addresses) in &mut candidates {
                 let select = query(
                     "SELECT address FROM unnest($2::bytea[]) candidate,

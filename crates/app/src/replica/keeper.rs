@@ -1,0 +1,120 @@
+//! Checking in, and taking or giving up leases until this instance has its share.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use prism_domain::{
+    Attendance, Duty, Roster,
+    ports::{CHECK_IN_PERIOD, LEASE_TERM, Membership, StoreError},
+};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use super::{Tenure, tenure::Standing};
+use crate::follow::Complaints;
+
+/// Work pauses this long before its lease could be taken.
+const MARGIN: Duration = Duration::from_secs(1);
+/// After an outage this long, connections may lead nowhere, so work starts afresh.
+const LONG_OUTAGE: Duration = Duration::from_secs(15);
+
+pub(crate) struct Keeper {
+    membership: Arc<dyn Membership>,
+    duties: BTreeSet<Duty>,
+    standing: watch::Sender<Standing>,
+}
+
+impl Keeper {
+    pub(crate) fn new(membership: Arc<dyn Membership>) -> Self {
+        Self { membership, duties: BTreeSet::new(), standing: <_>::default() }
+    }
+
+    /// How other instances and `prism status` name this one.
+    pub(crate) fn label() -> String {
+        let host = nix::unistd::gethostname().unwrap_or_default();
+        format!("{}:{}", host.display(), std::process::id())
+    }
+
+    /// Offers to do `duty`.
+    pub(crate) fn volunteer(&mut self, duty: Duty) -> Tenure {
+        self.duties.insert(duty.clone());
+        Tenure::new(duty, self.membership.clone(), self.standing.clone())
+    }
+
+    /// Runs until it is dropped, or the store refuses this instance.
+    pub(crate) async fn run(&self) -> Result<Infallible, StoreError> {
+        let mut complaints = Complaints::default();
+        loop {
+            let reason = match timeout(LEASE_TERM, self.tend()).await {
+                Ok(Ok(())) => None,
+                Ok(Err(refusal @ StoreError::Refused(_))) => return Err(refusal),
+                Ok(Err(error)) => Some(error.to_string()),
+                Err(_) => Some("the database does not answer".to_owned()),
+            };
+            if let Some(reason) = reason.filter(|reason| complaints.is_due(reason)) {
+                tracing::warn!("can't tend the leases: {reason}");
+            }
+            self.standing.send_if_modified(|standing| {
+                standing.lapsed_for() > LONG_OUTAGE
+                    && !std::mem::take(&mut standing.held).is_empty()
+            });
+            sleep(CHECK_IN_PERIOD).await;
+        }
+    }
+
+    /// Lets other instances take over at once.
+    pub(crate) async fn leave(&self) {
+        if let Err(error) = self.membership.leave().await {
+            tracing::debug!("the leases are left to expire: {error}");
+        }
+    }
+
+    async fn tend(&self) -> Result<(), StoreError> {
+        let (me, mut roster) = (self.membership.id(), self.check_in().await?);
+        let mut eviction = Ok(());
+        if roster.instances.values().any(|it| it.attendance == Attendance::Absent) {
+            // One that can't be evicted must not keep free duties from being taken.
+            eviction = self.membership.evict_absent().await;
+            roster = self.check_in().await?;
+        }
+        let mut claims = Vec::new();
+        for (duty, should) in roster.share_out() {
+            match roster.leases.get(duty) {
+                Some(lease) if lease.owner == me && should != me => {
+                    self.membership.release(*lease).await?
+                }
+                None if should == me => claims.push(duty),
+                _ => {}
+            }
+        }
+        if !claims.is_empty() {
+            self.membership.claim(&claims).await?;
+            self.check_in().await?;
+        }
+        eviction
+    }
+
+    /// Tells the workers which leases they have and keep. The others stop before they are released.
+    async fn check_in(&self) -> Result<Roster, StoreError> {
+        let (me, asked) = (self.membership.id(), Instant::now());
+        let roster = self.membership.check_in(&self.duties).await?;
+        let (shares, mut held, mut elsewhere) =
+            (roster.share_out(), BTreeMap::new(), BTreeMap::new());
+        for (duty, lease) in &roster.leases {
+            if lease.owner != me {
+                elsewhere.extend(roster.owner_of(duty).map(|it| (duty.clone(), it.to_owned())));
+            } else if shares.get(duty) == Some(&me) {
+                held.insert(duty.clone(), *lease);
+            }
+        }
+        let trusted_until = Some(asked + LEASE_TERM - MARGIN);
+        self.standing.send_replace(Standing { held, elsewhere, trusted_until });
+        Ok(roster)
+    }
+}
