@@ -17,6 +17,7 @@ const TAGLESS_PROOF: u64 = 3;
 
 /// A block tag by which a node reports finality.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum FinalityTag {
     /// `finalized`.
     Finalized,

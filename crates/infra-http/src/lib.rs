@@ -1,4 +1,6 @@
 //! prism's read API, its metrics route and its status page.
+//!
+//! Only `prism-app` uses this crate's items, and they may change.
 
 mod error;
 mod handlers;
@@ -37,6 +39,7 @@ const PAGE: &str = concat!(
 const PAGE_POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
 /// What the server answers from.
+#[doc(hidden)]
 pub struct Api {
     /// The stored data.
     pub queries: Arc<dyn Queries>,

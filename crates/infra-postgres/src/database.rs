@@ -14,7 +14,8 @@ use crate::sql::{Result, Statement, Tx, query, quoted};
 /// Writes reach rows by key. Stale statistics must not turn one into a scan of a whole table.
 const WRITE_SETTINGS: &str = "SET LOCAL lock_timeout = '15s'; SET LOCAL enable_seqscan = off";
 pub(crate) const UNSYNCED: &str = "SET LOCAL synchronous_commit = off";
-const PARALLEL_BUILDS: usize = 2;
+/// One of them is usually waiting for the disk.
+const PARALLEL_BUILDS: usize = 3;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CONNECTIONS: u32 = 16;
 const READER_CONNECTIONS: u32 = 6;

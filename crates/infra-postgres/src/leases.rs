@@ -94,7 +94,8 @@ impl PgMembership {
         let mut tx = self.reserved.write_with(SETTINGS).await?;
         let terminate = format!(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-             WHERE pid <> pg_backend_pid() AND application_name LIKE ANY ({patterns})"
+             WHERE datname = current_database() AND pid <> pg_backend_pid()
+               AND application_name LIKE ANY ({patterns})"
         );
         query(AssertSqlSafe(terminate)).execute(&mut *tx).await?;
         delete.execute(&mut *tx).await?;

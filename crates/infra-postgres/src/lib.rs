@@ -2,6 +2,8 @@
 //!
 //! Statements are unnamed, and nothing is kept in a session, so a
 //! transaction pooler may stand between prism and the server.
+//!
+//! Only `prism-app` uses this crate's items, and they may change.
 
 mod chain;
 mod contracts;
@@ -16,5 +18,8 @@ mod registry;
 mod sql;
 mod transaction;
 
-pub use database::Database;
-pub use private::{PrivateServer, PrivateServerError};
+#[doc(hidden)]
+pub use self::{
+    database::Database,
+    private::{PrivateServer, PrivateServerError},
+};

@@ -27,6 +27,14 @@ fn network(row: &PgRow) -> Result<StoredNetwork> {
     let start_block = row.read("start_block")?;
     let tables: Vec<String> = row.read("indexed_tables")?;
     let tip = Option::zip(row.read("tip_block")?, row.read("tip_hash")?);
+    let mut position = Position::default();
+    position.start_block = start_block;
+    position.tip = tip.map(|(number, hash)| BlockRef { number, hash });
+    position.head = row.read("head_block")?;
+    position.finalized = row.read("finalized_block")?;
+    position.tag_served = row.read("finality_tag_served")?;
+    position.epoch = row.read("epoch")?;
+    position.settled_epoch = row.read("settled_epoch")?;
     Ok(StoredNetwork {
         spec: NetworkSpec {
             name: row.read("name")?,
@@ -35,15 +43,7 @@ fn network(row: &PgRow) -> Result<StoredNetwork> {
             index: IndexSettings::from_tables(&tables, row.read("threshold")?),
             window_size: row.read("window_size")?,
         },
-        position: Position {
-            start_block,
-            tip: tip.map(|(number, hash)| BlockRef { number, hash }),
-            head: row.read("head_block")?,
-            finalized: row.read("finalized_block")?,
-            tag_served: row.read("finality_tag_served")?,
-            epoch: row.read("epoch")?,
-            settled_epoch: row.read("settled_epoch")?,
-        },
+        position,
     })
 }
 

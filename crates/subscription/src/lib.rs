@@ -1,6 +1,7 @@
 //! JSON-RPC subscriptions over one WebSocket connection, turned into [`Signal`]s.
 //!
-//! This is plumbing for adapters, and no adapter itself. Reconnecting is left to the caller.
+//! This is plumbing for prism's own adapters, and its items may change. Reconnecting is left to
+//! the caller.
 
 use std::{collections::HashMap, error::Error, time::Duration};
 
@@ -23,6 +24,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_MESSAGE: usize = 256 << 20;
 
 /// A request to subscribe, and how to read what follows.
+#[doc(hidden)]
 pub struct Subscription {
     /// The method that opens it.
     pub method: &'static str,
@@ -52,6 +54,7 @@ struct Notification<'a> {
 
 /// Subscribes and emits signals, until the connection ends or the first subscription is refused.
 /// The others are extras, which a server may refuse.
+#[doc(hidden)]
 pub async fn listen(
     url: &SecretUrl,
     subscriptions: &[Subscription],

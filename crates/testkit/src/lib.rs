@@ -14,9 +14,11 @@ mod consumer;
 mod expected;
 mod node;
 mod sink_contract;
+mod source_contract;
 
 pub use chain::{Branch, SimBlock, SimChain, SimEvent, SimTx, Traffic};
 pub use consumer::{Consumer, SimSink};
 pub use expected::{Row, Tables};
 pub use node::{BatchRefusal, Effect, Fault, SimNode};
 pub use sink_contract::{Destination, check_sink};
+pub use source_contract::check_source;

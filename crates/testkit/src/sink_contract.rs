@@ -40,16 +40,9 @@ pub async fn check_sink(sink: &dyn Sink, destination: &mut dyn Destination) {
     assert_arrived(destination, &sent, "in order").await;
 
     let (transactions, hashes) = (250, limit as u64 / 60);
-    let orphaned_blocks = vec![BlockRef { number: 20, hash: hash(20) }];
-    let invalidated_tx_hashes = (0..hashes).map(hash).collect();
-    let reorg = Reorg {
-        epoch: Epoch(1),
-        fork_block: 19,
-        source: ReorgSource::ParentHash,
-        orphaned_blocks,
-        invalidated_tx_hashes,
-        deleted_rows: 0,
-    };
+    let mut reorg = Reorg::new(Epoch(1), 19, ReorgSource::ParentHash);
+    reorg.orphaned_blocks = vec![BlockRef { number: 20, hash: hash(20) }];
+    reorg.invalidated_tx_hashes = (0..hashes).map(hash).collect();
     let (block_parts, reorg_parts) =
         (block(&composer, 0, 20, transactions, limit / 200), composer.reorg(&reorg));
     for (parts, list, total) in
@@ -96,13 +89,12 @@ fn block(
     transactions: u64,
     input_bytes: usize,
 ) -> Vec<Message> {
-    let mut rows = BlockRows::new(Header { number, hash: hash(number), ..Header::default() });
+    let mut rows = BlockRows::new(Header::new(number, hash(number), B256::ZERO));
     let input = Some(Bytes::from(vec![7; input_bytes]));
-    let transaction = |index| Transaction {
-        index: index as u32,
-        hash: hash(index),
-        input: input.clone(),
-        ..<_>::default()
+    let transaction = |index| {
+        let mut transaction = Transaction::new(index as u32, hash(index));
+        transaction.input = input.clone();
+        transaction
     };
     rows.transactions = (0..transactions).map(transaction).collect();
     let block = StoredBlock { epoch: Epoch(epoch), has_header: false, rows, events: Vec::new() };

@@ -37,7 +37,7 @@ pub(crate) async fn fetch_batch(
     last = last.min(witness_from.max(first) + WITNESS_SPAN);
     let (mut children, mut blocks) = (Children::default(), BTreeMap::<_, ContractBlock>::new());
     if let Some(filter) = contract.factory_filter() {
-        let page = source.logs(&LogQuery { filter, range: first..=last, witness_from }).await?;
+        let page = source.logs(&LogQuery::new(filter, first..=last, witness_from)).await?;
         last = page.through;
         for block in page.blocks {
             let misfits = contract.discover(block.id.number, &block.logs, known, &mut children);
@@ -48,7 +48,7 @@ pub(crate) async fn fetch_batch(
         }
     }
     if let Some(filter) = contract.filter(known, &children) {
-        let page = source.logs(&LogQuery { filter, range: first..=last, witness_from }).await?;
+        let page = source.logs(&LogQuery::new(filter, first..=last, witness_from)).await?;
         last = page.through;
         for block in page.blocks {
             let earlier = blocks.remove(&block.id.number);

@@ -152,7 +152,7 @@ impl Follower {
 
     async fn converge(&mut self) -> Result<Step, ChainError> {
         let backfill = self.backfill.take().filter(|(_, asked)| asked.elapsed() < HEAD_LIFETIME);
-        let (position, reloaded) = self.synchronize().await?;
+        let (mut position, reloaded) = self.synchronize().await?;
         if position.settled_epoch < position.epoch {
             return Ok(self.settle(position.settled_epoch).await?);
         }
@@ -188,8 +188,7 @@ impl Follower {
                 return Err(error);
             }
         }
-        let position =
-            Position { tip: self.coordinator.tip(), head: Some(head.number), ..position };
+        (position.tip, position.head) = (self.coordinator.tip(), Some(head.number));
         self.position = Some(position);
 
         let caught_up = self.next_block() > last;
@@ -298,7 +297,7 @@ impl Follower {
         if position.head != Some(head.number) {
             self.head_moved_at = Instant::now();
             self.store.note_head(head.number).await?;
-            self.position = Some(Position { head: Some(head.number), ..*position });
+            self.position.insert(*position).head = Some(head.number);
         }
         for signal in self.inbox.take_hints() {
             self.coordinator.hint(signal);
@@ -357,7 +356,7 @@ impl Follower {
                 self.waiting("it shows another branch, which is not confirmed yet".into()),
                 Pace::Doubt,
             ),
-            Verdict::Lagging | Verdict::Agrees => (
+            _ => (
                 self.waiting(format!("its head, {}, is behind the stored blocks", head.number)),
                 Pace::Poll,
             ),

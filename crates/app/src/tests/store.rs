@@ -1,7 +1,7 @@
 //! What PostgreSQL holds when writes fail, race or are cut short.
 
 use prism_domain::{
-    Activity, BlockRef, BlockRows, Header, ReorgSource, RollbackCause, Segment,
+    Activity, BlockRef, BlockRows, ReorgSource, RollbackCause, Segment,
     ports::{NetworkRegistry, StoreError},
 };
 use prism_testkit::{Effect, Fault, SimChain, Tables, Traffic};
@@ -98,8 +98,7 @@ async fn a_stale_writer_is_refused() {
         BlockRef { number: 10, hash: <_>::default() },
     );
     let detected = |tip| RollbackCause::Detected { source: ReorgSource::ParentHash, tip };
-    let child_of_stale =
-        Segment::link(vec![BlockRows::new(Header { number: 11, ..Header::default() })]).unwrap();
+    let child_of_stale = Segment::link(vec![BlockRows::at(11)]).unwrap();
 
     assert_eq!(store.append(&child_of_stale).await, Err(StoreError::Conflict));
     assert_eq!(store.finalize(9, stale).await, Err(StoreError::Conflict));

@@ -64,6 +64,7 @@ impl Factory {
 
 /// The logs to ask a node for.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct LogFilter {
     /// Any of these emitters; `None` for all.
     pub addresses: Option<Vec<Address>>,
@@ -72,6 +73,11 @@ pub struct LogFilter {
 }
 
 impl LogFilter {
+    /// The logs with one of these first topics.
+    pub fn any_emitter(topics: Vec<B256>) -> Self {
+        Self { addresses: None, topics }
+    }
+
     /// Too many addresses are left for the caller to sift.
     fn new(addresses: Vec<Address>, events: &[impl AsRef<EventDefinition>]) -> Self {
         let topics: BTreeSet<_> = events.iter().map(|event| event.as_ref().selector).collect();

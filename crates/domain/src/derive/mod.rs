@@ -9,6 +9,7 @@ use crate::{Block, BlockRows, IndexSettings, Transaction, TransactionSummary};
 
 impl BlockRows {
     /// The rows that `block` contributes to the tables chosen by `index`.
+    #[doc(hidden)]
     pub fn derive(block: Block, index: &IndexSettings) -> Self {
         let mut rows = Self::new(block.header);
         if index.token_transfers {

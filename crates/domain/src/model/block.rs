@@ -19,6 +19,7 @@ impl fmt::Display for BlockRef {
 
 /// A row of `blocks`. What a chain omits is `None`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Header {
     /// The block's height.
     pub number: BlockNumber,
@@ -41,6 +42,11 @@ pub struct Header {
 }
 
 impl Header {
+    /// A header that has only its place in the chain. Set the other fields afterwards.
+    pub fn new(number: BlockNumber, hash: BlockHash, parent_hash: BlockHash) -> Self {
+        Self { number, hash, parent_hash, ..Self::default() }
+    }
+
     /// This block's number and hash.
     pub fn id(&self) -> BlockRef {
         BlockRef { number: self.number, hash: self.hash }
@@ -59,6 +65,7 @@ impl Header {
 
 /// A transaction joined with its receipt: a row of `transactions`. What a chain omits is `None`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Transaction {
     /// Its position in the block.
     pub index: u32,
@@ -88,6 +95,13 @@ pub struct Transaction {
     pub success: Option<bool>,
 }
 
+impl Transaction {
+    /// A transaction that has only its position and hash. Set the other fields afterwards.
+    pub fn new(index: u32, hash: TxHash) -> Self {
+        Self { index, hash, ..Self::default() }
+    }
+}
+
 /// A row of `logs`.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Log {
@@ -107,6 +121,7 @@ pub struct Log {
 
 /// A whole block, as a chain source hands it over.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Block {
     /// Its header.
     pub header: Header,
@@ -114,4 +129,11 @@ pub struct Block {
     pub transactions: Vec<Transaction>,
     /// Its logs, ordered by transaction and then by index.
     pub logs: Vec<Log>,
+}
+
+impl Block {
+    /// The block with these parts.
+    pub fn new(header: Header, transactions: Vec<Transaction>, logs: Vec<Log>) -> Self {
+        Self { header, transactions, logs }
+    }
 }

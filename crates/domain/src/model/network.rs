@@ -86,6 +86,7 @@ pub struct NetworkSpec {
 
 /// How far a network's stored chain reaches.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Position {
     /// The first block that is, or will be, stored.
     pub start_block: BlockNumber,

@@ -67,6 +67,7 @@ impl RollbackCause {
 
 /// A rollback that has been committed: a row of `reorgs`.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Reorg {
     /// The network's epoch from this reorg on.
     pub epoch: Epoch,
@@ -83,6 +84,12 @@ pub struct Reorg {
 }
 
 impl Reorg {
+    /// A reorg whose lists are still empty.
+    pub fn new(epoch: Epoch, fork_block: BlockNumber, source: ReorgSource) -> Self {
+        let (orphaned_blocks, invalidated_tx_hashes) = (Vec::new(), Vec::new());
+        Self { epoch, fork_block, source, orphaned_blocks, invalidated_tx_hashes, deleted_rows: 0 }
+    }
+
     /// How many blocks were deleted.
     pub fn depth(&self) -> u64 {
         self.orphaned_blocks.last().map_or(0, |tip| tip.number.saturating_sub(self.fork_block))

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::{Address, Header, Log, Transaction, TxHash, U256};
+use super::{Address, BlockNumber, Header, Log, Transaction, TxHash, U256};
 
 /// A table with rows that belong to blocks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,16 +58,25 @@ pub struct BlockRows {
     /// The rows of `transactions`.
     pub transactions: Vec<Transaction>,
     /// The rows of `failed_transactions`.
+    #[doc(hidden)]
     pub failed_transactions: Vec<TransactionSummary>,
     /// The rows of `large_transfers`.
+    #[doc(hidden)]
     pub large_transfers: Vec<TransactionSummary>,
     /// The rows of `token_transfers`.
+    #[doc(hidden)]
     pub token_transfers: Vec<TokenTransfer>,
     /// The rows of `logs`.
     pub logs: Vec<Log>,
 }
 
 impl BlockRows {
+    /// A block of which only the height is known so far.
+    #[doc(hidden)]
+    pub fn at(number: BlockNumber) -> Self {
+        Self::new(Header { number, ..Header::default() })
+    }
+
     /// A block with no rows but its header.
     pub fn new(header: Header) -> Self {
         Self { header, ..Self::default() }
@@ -87,6 +96,7 @@ impl BlockRows {
     }
 
     /// How many rows it has in `table`.
+    #[doc(hidden)]
     pub fn count(&self, table: Table) -> usize {
         match table {
             Table::Blocks => 1,
@@ -99,6 +109,7 @@ impl BlockRows {
     }
 
     /// The tables in which `other` holds different rows for this block.
+    #[doc(hidden)]
     pub fn differing_tables(&self, other: &Self) -> Vec<Table> {
         let differs = |table: &Table| match table {
             Table::Blocks => self.header != other.header,

@@ -8,25 +8,26 @@ mod source;
 mod store;
 mod stream;
 
-pub use contract::ContractStore;
-pub use lease::{CHECK_IN_PERIOD, LEASE_TERM, Membership, Store};
-pub use query::{FoundReorg, FoundRow, Listing, Monitor, Queries, ReorgQuery, RowKey, RowQuery};
-pub use stream::{Backlog, Outbox, Page, ReorgCallback, Sink, SinkError, StreamRegistry};
-
-pub use signal::{Signal, SignalError, SignalSource};
-pub use source::{
-    ChainHeaders, ChainSource, LogBlock, LogPage, LogQuery, SourceError, SourceFault,
-};
-pub use store::{
-    BlockWriter, ChainAudit, ChainMarkers, ChainStore, EvmBlockRepository,
-    EvmTransactionBatchService, NetworkRegistry, ReorgCascadeDeleter, ReorgLog, StoreError,
-};
 #[cfg(test)]
-pub(crate) use store::{
+pub(crate) use self::store::{
     MockBlockWriter, MockEvmBlockRepository, MockEvmTransactionBatchService,
     MockReorgCascadeDeleter,
 };
-
+pub use self::{
+    signal::{Signal, SignalError, SignalSource},
+    source::{ChainHeaders, ChainSource, LogBlock, LogPage, LogQuery, SourceError, SourceFault},
+    store::{EvmBlockRepository, EvmTransactionBatchService, ReorgCascadeDeleter, StoreError},
+    stream::{ReorgCallback, Sink, SinkError},
+};
+// The builder takes no store, so only prism's own crates implement these.
+#[doc(hidden)]
+pub use self::{
+    contract::ContractStore,
+    lease::{CHECK_IN_PERIOD, LEASE_TERM, Membership, Store},
+    query::{FoundReorg, FoundRow, Listing, Monitor, Queries, ReorgQuery, RowKey, RowQuery},
+    store::{BlockWriter, ChainAudit, ChainMarkers, ChainStore, NetworkRegistry, ReorgLog},
+    stream::{Backlog, Outbox, Page, StreamRegistry},
+};
 use crate::{BlockHash, BlockNumber};
 
 /// The hashes of the newest accepted blocks, stored or still buffered.

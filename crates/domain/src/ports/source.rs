@@ -65,6 +65,7 @@ pub trait ChainHeaders: Send + Sync {
 
 /// A request for logs.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct LogQuery {
     /// Which logs.
     pub filter: LogFilter,
@@ -72,6 +73,17 @@ pub struct LogQuery {
     pub range: RangeInclusive<BlockNumber>,
     /// From this block on, the answer has to name every block, with or without logs.
     pub witness_from: BlockNumber,
+}
+
+impl LogQuery {
+    /// The query with these fields.
+    pub fn new(
+        filter: LogFilter,
+        range: RangeInclusive<BlockNumber>,
+        witness_from: BlockNumber,
+    ) -> Self {
+        Self { filter, range, witness_from }
+    }
 }
 
 /// The matching logs of one block.

@@ -14,6 +14,7 @@ const HINT_POLLS: u32 = 20;
 
 /// What comparing the node's chain with the accepted blocks came to.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Verdict {
     /// The node builds on the accepted tip.
     Agrees,

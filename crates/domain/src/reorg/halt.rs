@@ -12,6 +12,7 @@ pub enum HaltCause {
 
 /// A fork that prism will not roll back on its own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Halt {
     /// The limit that it lies beyond.
     pub cause: HaltCause,

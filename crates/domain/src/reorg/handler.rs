@@ -14,6 +14,7 @@ const STRIDE: u64 = 256;
 
 /// Where the accepted blocks and the chain part.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fork {
     /// They agree up to this block, the last to keep.
     At(BlockNumber),

@@ -58,14 +58,10 @@ impl ReorgCascadeDeleter for PgChain {
 
             let mut seen = B256Set::default();
             let hashes = invalidated.into_iter().map(|(_, _, hash)| hash);
-            let reorg = Reorg {
-                epoch: Epoch(network.position.epoch.0 + 1),
-                fork_block,
-                source: cause.source(),
-                orphaned_blocks,
-                deleted_rows,
-                invalidated_tx_hashes: hashes.filter(|hash| seen.insert(*hash)).collect(),
-            };
+            let mut reorg =
+                Reorg::new(Epoch(network.position.epoch.0 + 1), fork_block, cause.source());
+            (reorg.orphaned_blocks, reorg.deleted_rows) = (orphaned_blocks, deleted_rows);
+            reorg.invalidated_tx_hashes = hashes.filter(|hash| seen.insert(*hash)).collect();
             self.record(&mut tx, &reorg).await?;
             tx.commit().await?;
             Ok(reorg)

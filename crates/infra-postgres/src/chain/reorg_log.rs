@@ -18,14 +18,11 @@ pub(crate) async fn read_after(
     let numbers: Vec<u64> = row.read("orphaned_block_numbers")?;
     let hashes: Vec<B256> = row.read("orphaned_block_hashes")?;
     let blocks = numbers.into_iter().zip(hashes).map(|(number, hash)| BlockRef { number, hash });
-    Ok(Some(Reorg {
-        epoch: row.read("epoch")?,
-        fork_block: row.read("fork_block")?,
-        source: row.read("source")?,
-        orphaned_blocks: blocks.collect(),
-        deleted_rows: row.read("deleted_rows")?,
-        invalidated_tx_hashes: row.read("invalidated_tx_hashes")?,
-    }))
+    let mut reorg = Reorg::new(row.read("epoch")?, row.read("fork_block")?, row.read("source")?);
+    reorg.orphaned_blocks = blocks.collect();
+    reorg.deleted_rows = row.read("deleted_rows")?;
+    reorg.invalidated_tx_hashes = row.read("invalidated_tx_hashes")?;
+    Ok(Some(reorg))
 }
 
 #[async_trait]

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use futures_util::TryStreamExt;
 use prism_domain::{
-    B256, BlockNumber, BlockRows, ChainId, Header, Log, Table, TokenTransfer, Transaction,
+    B256, BlockNumber, BlockRows, ChainId, Log, Table, TokenTransfer, Transaction,
     TransactionSummary,
 };
 use sqlx::{AssertSqlSafe, postgres::PgRow};
@@ -29,8 +29,7 @@ pub(crate) async fn read(
         let mut rows = select.fetch(&mut **tx);
         while let Some(row) = rows.try_next().await? {
             let number = row.read("block_number")?;
-            let blank = || BlockRows::new(Header { number, ..Header::default() });
-            add(blocks.entry(number).or_insert_with(blank), *table, &row)?;
+            add(blocks.entry(number).or_insert_with(|| BlockRows::at(number)), *table, &row)?;
         }
     }
     Ok(blocks)
@@ -72,33 +71,32 @@ pub(crate) fn layout(table: Table) -> (&'static str, &'static str) {
 pub(crate) fn add(block: &mut BlockRows, table: Table, row: &PgRow) -> Result<()> {
     match table {
         Table::Blocks => {
-            block.header = Header {
-                number: row.read("block_number")?,
-                hash: row.read("block_hash")?,
-                parent_hash: row.read("parent_hash")?,
-                timestamp: row.read("block_time")?,
-                miner: row.read("miner")?,
-                gas_used: row.read("gas_used")?,
-                gas_limit: row.read("gas_limit")?,
-                base_fee_per_gas: row.read("base_fee_per_gas")?,
-                transaction_count: row.read("transaction_count")?,
-            }
+            let header = &mut block.header;
+            header.number = row.read("block_number")?;
+            header.hash = row.read("block_hash")?;
+            header.parent_hash = row.read("parent_hash")?;
+            header.timestamp = row.read("block_time")?;
+            header.miner = row.read("miner")?;
+            header.gas_used = row.read("gas_used")?;
+            header.gas_limit = row.read("gas_limit")?;
+            header.base_fee_per_gas = row.read("base_fee_per_gas")?;
+            header.transaction_count = row.read("transaction_count")?;
         }
-        Table::Transactions => block.transactions.push(Transaction {
-            index: row.read("tx_index")?,
-            hash: row.read("tx_hash")?,
-            from: row.read("from_address")?,
-            to: row.read("to_address")?,
-            value: row.read("value")?,
-            nonce: row.read("nonce")?,
-            tx_type: row.read("tx_type")?,
-            input: row.read("input")?,
-            gas_limit: row.read("gas_limit")?,
-            gas_used: row.read("gas_used")?,
-            effective_gas_price: row.read("effective_gas_price")?,
-            contract_address: row.read("contract_address")?,
-            success: row.read("success")?,
-        }),
+        Table::Transactions => {
+            let mut tx = Transaction::new(row.read("tx_index")?, row.read("tx_hash")?);
+            tx.from = row.read("from_address")?;
+            tx.to = row.read("to_address")?;
+            tx.value = row.read("value")?;
+            tx.nonce = row.read("nonce")?;
+            tx.tx_type = row.read("tx_type")?;
+            tx.input = row.read("input")?;
+            tx.gas_limit = row.read("gas_limit")?;
+            tx.gas_used = row.read("gas_used")?;
+            tx.effective_gas_price = row.read("effective_gas_price")?;
+            tx.contract_address = row.read("contract_address")?;
+            tx.success = row.read("success")?;
+            block.transactions.push(tx);
+        }
         Table::FailedTransactions => block.failed_transactions.push(summary(row)?),
         Table::LargeTransfers => block.large_transfers.push(summary(row)?),
         Table::TokenTransfers => block.token_transfers.push(TokenTransfer {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use prism_domain::{
-    BlockNumber, BlockRef, BlockRows, Cursor, Epoch, Header, Position, StoredBlock, Subscription,
+    BlockNumber, BlockRef, BlockRows, Cursor, Epoch, Position, StoredBlock, Subscription,
     ports::Backlog,
 };
 use sqlx::AssertSqlSafe;
@@ -119,7 +119,7 @@ impl PgOutbox {
             for (number, row) in
                 tables::read(tx, &self.database, self.chain_id, event, &inclusive).await?
             {
-                let blank = || stored(BlockRows::new(Header { number, ..Header::default() }));
+                let blank = || stored(BlockRows::at(number));
                 blocks.entry(number).or_insert_with(blank).events.push((contract.clone(), row));
             }
         }

@@ -1,12 +1,11 @@
 //! Joining a block with its receipts, and refusing any that aren't wholly its own.
 
+mod bloom;
 mod proof;
 mod quirks;
 
-use alloy_primitives::{
-    Bloom, BloomInput,
-    map::{B256Map, HashSet},
-};
+use alloy_primitives::{Bloom, map::B256Map};
+use bloom::bloom;
 use prism_domain::{B256, Block, BlockRef, Log, Transaction, ports::SourceFault};
 pub(crate) use quirks::Quirks;
 
@@ -77,7 +76,7 @@ impl Rules {
                 append_logs(&mut logs, header.id(), tx_index, tx_hash, emitted)?;
             }
         }
-        Ok(Block { header, transactions, logs })
+        Ok(Block::new(header, transactions, logs))
     }
 
     /// Each transaction's receipt, and the admitted receipts that have no transaction.
@@ -166,9 +165,7 @@ impl Rules {
         if self.lenient() && !logs.is_empty() {
             return Ok(());
         }
-        match bloom(logs.iter().map(|log| (log.address.as_slice(), &*log.topics)))
-            .contains(promised)
-        {
+        match bloom(logs.iter().map(|log| (&log.address, &*log.topics))).contains(promised) {
             true => Ok(()),
             false => inconsistent(format!(
                 "block {}'s bloom shows logs that its receipts lack; {LENIENT}",
@@ -185,38 +182,24 @@ pub(crate) fn telling_bloom<T>(block: &WireBlock<T>) -> Option<&Bloom> {
     block.logs_bloom.as_ref().filter(|bloom| **bloom != Bloom::repeat_byte(0xff))
 }
 
-fn bloom<'a>(logs: impl Iterator<Item = (&'a [u8], &'a [B256])>) -> Bloom {
-    // Busy tokens repeat their address and first topic, and a look-up is cheaper than a hash.
-    let mut distinct: HashSet<&[u8]> = HashSet::default();
-    distinct.reserve(logs.size_hint().0 * 3);
-    distinct.extend(
-        logs.flat_map(|(address, topics)| topics.iter().map(B256::as_slice).chain([address])),
-    );
-    let mut bloom = Bloom::ZERO;
-    distinct.into_iter().for_each(|input| bloom.accrue(BloomInput::Raw(input)));
-    bloom
-}
-
 fn is_gasless(receipt: &WireReceipt) -> bool {
     receipt.gas_used.is_none_or(|gas| gas.0 == 0)
 }
 
 fn transaction(index: u32, tx: &WireTransaction, receipt: Option<&WireReceipt>) -> Transaction {
-    Transaction {
-        index,
-        hash: tx.hash,
-        from: tx.from,
-        to: tx.to,
-        value: tx.value.map(|value| value.0),
-        nonce: tx.nonce.map(|nonce| nonce.0),
-        tx_type: tx.kind,
-        input: tx.input.clone(),
-        gas_limit: tx.gas.map(|gas| gas.0),
-        gas_used: receipt.and_then(|receipt| Some(receipt.gas_used?.0)),
-        effective_gas_price: receipt.and_then(|receipt| Some(receipt.effective_gas_price?.0)),
-        contract_address: receipt.and_then(|receipt| receipt.contract_address),
-        success: receipt.and_then(|receipt| receipt.status),
-    }
+    let mut row = Transaction::new(index, tx.hash);
+    row.from = tx.from;
+    row.to = tx.to;
+    row.value = tx.value.map(|value| value.0);
+    row.nonce = tx.nonce.map(|nonce| nonce.0);
+    row.tx_type = tx.kind;
+    row.input = tx.input.clone();
+    row.gas_limit = tx.gas.map(|gas| gas.0);
+    row.gas_used = receipt.and_then(|receipt| Some(receipt.gas_used?.0));
+    row.effective_gas_price = receipt.and_then(|receipt| Some(receipt.effective_gas_price?.0));
+    row.contract_address = receipt.and_then(|receipt| receipt.contract_address);
+    row.success = receipt.and_then(|receipt| receipt.status);
+    row
 }
 
 pub(crate) fn append_logs(

@@ -47,8 +47,7 @@ fn encode(receipt: &WireReceipt, kind: u32, out: &mut Vec<u8>) {
             None => receipt.status.unwrap_or_default().encode(fields),
         }
         receipt.cumulative_gas_used.map_or(U256::ZERO, |gas| gas.0).encode(fields);
-        bloom(receipt.logs().iter().map(|log| (log.address.as_slice(), &*log.topics)))
-            .encode(fields);
+        bloom(receipt.logs().iter().map(|log| (&log.address, &*log.topics))).encode(fields);
         list(fields, |logs| {
             for log in receipt.logs() {
                 list(logs, |parts| {

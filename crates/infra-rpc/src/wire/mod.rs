@@ -42,17 +42,14 @@ impl<T> WireBlock<T> {
     }
 
     pub(crate) fn header(&self) -> Header {
-        Header {
-            number: self.number.0,
-            hash: self.hash,
-            parent_hash: self.parent_hash,
-            timestamp: self.timestamp,
-            miner: self.miner,
-            gas_used: self.gas_used.map(|gas| gas.0),
-            gas_limit: self.gas_limit.map(|gas| gas.0),
-            base_fee_per_gas: self.base_fee_per_gas.map(|fee| fee.0),
-            transaction_count: self.transactions().len() as u32,
-        }
+        let mut header = Header::new(self.number.0, self.hash, self.parent_hash);
+        header.timestamp = self.timestamp;
+        header.miner = self.miner;
+        header.gas_used = self.gas_used.map(|gas| gas.0);
+        header.gas_limit = self.gas_limit.map(|gas| gas.0);
+        header.base_fee_per_gas = self.base_fee_per_gas.map(|fee| fee.0);
+        header.transaction_count = self.transactions().len() as u32;
+        header
     }
 }
 

@@ -6,6 +6,7 @@ use crate::SimChain;
 
 /// How a node refuses a batch that is too long.
 #[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
 pub enum BatchRefusal {
     /// One error with a null id, as Erigon does.
     BareError,
