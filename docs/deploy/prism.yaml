@@ -1,0 +1,3 @@
+networks:
+  - name: ethereum
+    rpc: ${RPC_URL}
