@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use crate::{
     cli::Cli,
     commands,
-    config::{Config, SinkTypes},
+    config::{Config, SinkTypes, suggest},
     error::Error,
     service::Service,
     storage::Storage,
@@ -129,10 +129,24 @@ impl Prism {
         config: impl AsRef<Path>,
         stop: impl Future<Output = ()>,
     ) -> Result<(), Failure> {
-        let config = Config::load(config.as_ref(), None, &self.sink_types)
-            .map_err(|error| Failure(error.into()))?;
+        let config = self.load(config.as_ref(), None).map_err(Failure)?;
         let storage = Storage::prepare(&config).await.map_err(Failure)?;
         let service = Service::new(&self, &config, &storage).map_err(Failure)?;
         service.run(&Terminal::default(), stop).await.map_err(Failure)
+    }
+
+    /// Reads a config, which has to have every network that an adapter was added for.
+    pub(crate) fn load(&self, file: &Path, database_url: Option<&str>) -> Result<Config, Error> {
+        let config = Config::load(file, database_url, &self.sink_types)?;
+        let known: Vec<_> = config.networks.iter().map(|network| network.name.as_str()).collect();
+        let mut named = self.sources.keys().chain(self.signals.iter().map(|(name, _)| name));
+        match named.find(|name| !known.contains(&name.as_str())) {
+            Some(name) => Err(Error::Usage(format!(
+                "this program has a source for network `{name}`, which {} lacks; {}",
+                file.display(),
+                suggest(name, &known)
+            ))),
+            None => Ok(config),
+        }
     }
 }

@@ -55,6 +55,13 @@ pub(crate) enum Command {
     Reindex(ReindexArgs),
     /// Apply the database migrations and exit
     Migrate(Project),
+    /// Print the config's JSON Schema, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Where the config and the data are.

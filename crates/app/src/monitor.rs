@@ -86,7 +86,7 @@ pub(crate) async fn listen(
     database: &Database,
     tasks: &[NetworkTask],
 ) -> Result<impl Future<Output = std::io::Result<()>> + use<>, Error> {
-    let listener = match &config.api.listen {
+    let listener = match config.api.listen.as_ref().map(|address| &address.0.0) {
         Some(address) => TcpListener::bind(address).await.map_err(|error| {
             Error::Failed(format!("can't listen on {address}: {error}; change `api.listen`"))
         })?,

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=./prism.schema.json
 # ${NAME} and ${NAME:-default} come from the environment, or from .env.
 # The lines that start with `#` and no space are examples: remove the `#` to use them.
 

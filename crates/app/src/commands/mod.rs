@@ -1,6 +1,7 @@
 //! What each command does.
 
 mod check;
+mod completions;
 mod demo;
 mod init;
 mod reindex;
@@ -16,7 +17,6 @@ use std::{
 };
 
 use futures_util::FutureExt;
-
 use prism_domain::{Name, StoredNetwork, ports::NetworkRegistry};
 use prism_infra_rpc::RpcConfig;
 use tokio::signal::unix::{SignalKind, signal};
@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Prism,
     cli::{Cli, Command, Project},
-    config::{Config, HttpUrl, suggest},
+    config::{Config, HttpUrl, JSON_SCHEMA, suggest},
     error::Error,
     storage::Storage,
     terminal::Terminal,
@@ -40,6 +40,14 @@ pub(crate) async fn dispatch(cli: Cli, prism: &Prism, terminal: &Terminal) -> Re
         Command::Run(args) => return run::run(args, prism, terminal, &stop).await,
         Command::Demo(args) => return demo::run(args, prism, terminal, &stop).await,
         Command::Init { config } => return init::run(&config, terminal),
+        Command::Schema => {
+            terminal.say(JSON_SCHEMA.trim_end());
+            return Ok(());
+        }
+        Command::Completions { shell } => {
+            completions::run(shell, terminal);
+            return Ok(());
+        }
         Command::Check(project) => {
             check::run(project.config(prism)?, prism, terminal).boxed_local()
         }
@@ -99,7 +107,7 @@ impl Project {
         if file.to_string_lossy().contains("://") {
             return Err(Error::Usage("--config takes a file; for an endpoint, use --rpc".into()));
         }
-        Ok(Config::load(file, self.database_url.as_deref(), &prism.sink_types)?)
+        prism.load(file, self.database_url.as_deref())
     }
 
     /// For a command that needs only the database.

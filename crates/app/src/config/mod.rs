@@ -5,6 +5,8 @@ mod contract;
 mod files;
 mod filter;
 mod network;
+#[cfg(test)]
+mod schema_tests;
 mod sinks;
 mod stream;
 #[cfg(test)]
@@ -15,6 +17,7 @@ mod yaml;
 use std::{
     fmt,
     path::{Path, PathBuf},
+    str::FromStr,
     time::Duration,
 };
 
@@ -26,11 +29,14 @@ use prism_domain::SecretUrl;
 use serde::Deserialize;
 pub(crate) use sinks::SinkTypes;
 pub(crate) use stream::Stream;
-use values::Parsed;
+use values::{BadValue, ListenAddress, Parsed};
 pub(crate) use values::{DatabaseUrl, HttpUrl, Number, StartBlock, suggest};
 use yaml::{Mistake, Node, Variables};
 
+pub(crate) const JSON_SCHEMA: &str = include_str!("prism.schema.json");
+
 const DATABASE_URL: &str = "DATABASE_URL";
+const API_LISTEN: &str = "PRISM_API_LISTEN";
 
 #[derive(Debug, Clone)]
 pub(crate) struct Config {
@@ -108,8 +114,8 @@ struct ConfigFile {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ApiSection {
-    /// Absent: 127.0.0.1:3000, or a free port if that is taken.
-    pub listen: Option<String>,
+    /// Absent: `PRISM_API_LISTEN`, or 127.0.0.1:3000, or a free port if that is taken.
+    pub listen: Option<Parsed<ListenAddress>>,
     /// When set, a bearer token guards everything but /health and /ready.
     pub token: Option<Parsed<prism_domain::Secret>>,
 }
@@ -156,13 +162,19 @@ impl Config {
         if database_url.is_some() || config.database_url.is_none() {
             config.database_url = ambient_url(&variables, database_url)?;
         }
+        if config.api.listen.is_none() {
+            config.api.listen = ambient(&variables, API_LISTEN)?.map(Parsed);
+        }
         Ok(config)
     }
 
     /// The config of a run with no file: a database, and no networks yet.
     pub(crate) fn without_file(database_url: Option<&str>) -> Result<Self, ConfigError> {
-        let database_url = ambient_url(&files::variables(Path::new(""))?, database_url)?;
-        Ok(Self { database_url, ..Self::empty(Path::new("")) })
+        let (variables, mut config) =
+            (files::variables(Path::new(""))?, Self::empty(Path::new("")));
+        config.database_url = ambient_url(&variables, database_url)?;
+        config.api.listen = ambient(&variables, API_LISTEN)?.map(Parsed);
+        Ok(config)
     }
 
     pub(crate) fn empty(folder: &Path) -> Self {
@@ -236,17 +248,6 @@ impl Config {
                 .resolve(&mut config.networks, folder)
                 .map_err(|invalid| invalid.within("contracts", index))?;
         }
-        let has_port = |address: &String| {
-            address.rsplit_once(':').is_some_and(|(host, port)| {
-                !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
-            })
-        };
-        if !file.api.listen.as_ref().is_none_or(has_port) {
-            return Err(Invalid::new(
-                "api.listen",
-                "expected a host and a port, as in 127.0.0.1:3000",
-            ));
-        }
         (config.on_reorg, config.api) = (file.on_reorg, file.api);
         Ok(config)
     }
@@ -257,13 +258,24 @@ fn ambient_url(
     variables: &Variables,
     flag: Option<&str>,
 ) -> Result<Option<SecretUrl>, ConfigError> {
-    let origin = if flag.is_some() { "--database-url" } else { DATABASE_URL };
-    let text =
-        flag.or(variables.get(DATABASE_URL).map(|url| url.trim()).filter(|url| !url.is_empty()));
-    let url = text.map(str::parse::<DatabaseUrl>).transpose();
-    Ok(url
-        .map_err(|error| ConfigError::in_file(Path::new(origin), error.to_string()))?
-        .map(|url| url.0))
+    let url = match flag {
+        Some(text) => Some(parse_from("--database-url", text)?),
+        None => ambient(variables, DATABASE_URL)?,
+    };
+    Ok(url.map(|DatabaseUrl(url)| url))
+}
+
+/// A variable's value, unless it is unset or empty.
+fn ambient<T: FromStr<Err = BadValue>>(
+    variables: &Variables,
+    name: &str,
+) -> Result<Option<T>, ConfigError> {
+    let text = variables.get(name).map(|text| text.trim()).filter(|text| !text.is_empty());
+    text.map(|text| parse_from(name, text)).transpose()
+}
+
+fn parse_from<T: FromStr<Err = BadValue>>(origin: &str, text: &str) -> Result<T, ConfigError> {
+    text.parse().map_err(|BadValue(message)| ConfigError::in_file(Path::new(origin), message))
 }
 
 fn find_network(networks: &[Network], name: &str) -> Result<usize, String> {

@@ -27,6 +27,10 @@ impl SinkTypes {
         self.0.insert(name.to_lowercase(), Arc::new(maker));
     }
 
+    pub(super) fn names(&self) -> Vec<&String> {
+        self.0.keys().collect()
+    }
+
     pub(super) fn make(
         &self,
         name: &str,
@@ -38,7 +42,7 @@ impl SinkTypes {
             None if BUILT_IN.contains(&name) => format!(
                 "this prism was built without the `{name}` feature; install it with `--features {name}`"
             ),
-            None => format!("unknown type; {}", suggest(name, &self.0.keys().collect::<Vec<_>>())),
+            None => format!("unknown type; {}", suggest(name, &self.names())),
         };
         Err(Mistake { line: None, key: "type".into(), message })
     }

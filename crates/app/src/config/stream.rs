@@ -11,7 +11,7 @@ use super::{
 };
 
 /// Any other key is its sink's.
-const KEYS: &[&str] = &[
+pub(super) const KEYS: &[&str] = &[
     "name",
     "type",
     "delivery",

@@ -157,6 +157,21 @@ impl FromStr for FinalityRule {
     }
 }
 
+/// A host and a port.
+#[derive(Debug, Clone)]
+pub(crate) struct ListenAddress(pub String);
+
+impl FromStr for ListenAddress {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        match text.rsplit_once(':').map(|(host, port)| (host, port.parse::<u16>())) {
+            Some((host, Ok(_))) if !host.is_empty() && !host.contains('/') => Ok(Self(text.into())),
+            _ => expected("a host and a port, as in 127.0.0.1:3000"),
+        }
+    }
+}
+
 macro_rules! url_with_scheme {
     ($($name:ident: $plain:literal or $other:literal;)*) => {$(
         #[doc = concat!("A `", $plain, "` or `", $other, "` URL.")]

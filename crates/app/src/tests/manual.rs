@@ -1,29 +1,29 @@
-//! The README and the manual say what the program does.
+//! The configs, queries and code in the README and the manual are right.
 
-use std::{collections::HashMap, fs};
+use std::fs;
 
-use clap::Parser;
+use serde_json::{Value, json};
 
-use super::story::Story;
-use crate::{Prism, cli::Cli, config::Config};
+use super::{
+    story::Story,
+    support::manual::{ROOT, examples},
+};
 
-/// Every fenced block in `language`.
-fn examples(language: &str) -> Vec<String> {
-    let pages = fs::read_dir("../../docs")
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .chain(["../../README.md".into()]);
-    let pages = pages
-        .filter(|path| path.extension().is_some_and(|it| it == "md"))
-        .map(|path| fs::read_to_string(path).unwrap());
-    let blocks_of = |page: String| {
-        page.split("```")
-            .filter_map(|block| block.strip_prefix(&format!("{language}\n")).map(str::to_owned))
-            .collect::<Vec<_>>()
-    };
-    let blocks: Vec<_> = pages.flat_map(blocks_of).collect();
-    assert!(blocks.len() >= 3, "the {language} examples were not found");
-    blocks
+/// As an editor reads it.
+fn schema_accepts(yaml: &str) -> Result<(), String> {
+    let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+    compiler.add_resource("urn:config", crate::config::JSON_SCHEMA.parse().unwrap()).unwrap();
+    let schema = compiler.compile("urn:config", &mut schemas).unwrap();
+    let mut config: Value = serde_saphyr::from_str(yaml).map_err(|error| error.to_string())?;
+    config.as_object_mut().unwrap().entry("networks").or_insert(json!([]));
+    schemas.validate(&config, schema).map_err(|error| format!("{error:#}"))
+}
+
+fn configs() -> Vec<String> {
+    let deployed = |file| fs::read_to_string(format!("{ROOT}/docs/deploy/{file}")).unwrap();
+    let values: Value = serde_saphyr::from_str(&deployed("helm/prism/values.yaml")).unwrap();
+    [examples("yaml"), vec![deployed("prism.yaml"), values["config"].as_str().unwrap().into()]]
+        .concat()
 }
 
 #[cfg(all(feature = "webhook", feature = "kafka", feature = "csv"))]
@@ -33,35 +33,45 @@ fn every_config_is_valid() {
     fs::write(folder.path().join("erc20.json"), r#"[{"type":"event","name":"Transfer"}]"#).unwrap();
     let urls = [("DATABASE_URL", "postgres://localhost/db"), ("RPC_URL", "http://localhost:1")];
     let secrets = ["WEBHOOK_SECRET", "BACKUP_KEY", "KAFKA_PASSWORD"].map(|name| (name, "c2VjcmV0"));
-    let variables: HashMap<_, _> = urls
-        .into_iter()
-        .chain(secrets)
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .collect();
-    for yaml in examples("yaml") {
-        let network = if yaml.contains("networks:\n") {
-            ""
-        } else {
-            "networks: { name: a, rpc: ${RPC_URL} }\n"
-        };
-        let outcome = Config::parse(
-            &format!("{network}{yaml}"),
-            folder.path(),
-            &variables,
-            &Prism::new().sink_types,
-        );
+    let variables =
+        urls.into_iter().chain(secrets).map(|(name, value)| (name.into(), value.into()));
+    let prism = crate::Prism::new()
+        .sink("tcp", |_: serde::de::IgnoredAny, _| Ok(prism_testkit::SimSink::new(1, 1)));
+    for yaml in configs() {
+        let network = "networks: { name: a, rpc: ${RPC_URL} }\n";
+        let yaml = if yaml.contains("networks:\n") { yaml } else { format!("{network}{yaml}") };
+        let variables = variables.clone().collect();
+        let outcome =
+            crate::config::Config::parse(&yaml, folder.path(), &variables, &prism.sink_types);
         assert!(outcome.is_ok(), "{yaml}: {outcome:?}");
     }
 }
 
 #[test]
-fn every_command_is_understood() {
-    for line in examples("sh")
-        .iter()
-        .flat_map(|block| block.lines())
-        .filter(|line| line.starts_with("prism "))
+fn the_json_schema_accepts_every_config_and_refuses_mistakes() {
+    for yaml in configs().iter().map(String::as_str).chain([include_str!("../commands/init.yaml")])
     {
-        assert!(Cli::try_parse_from(line.split_whitespace()).is_ok(), "{line}");
+        assert_eq!(schema_accepts(yaml), Ok(()), "{yaml}");
+    }
+    for yaml in [
+        "netwroks: []",
+        "networks: [{ name: a, start_blok: 1 }]",
+        "networks: [{ name: a, finality: final }]",
+        "networks: { name: a, index: [transaction] }",
+        "contracts: { name: C, address: '0xabc' }",
+        "streams: { type: webhook }",
+        "streams: { type: csv, path: out, topic: prism }",
+    ] {
+        assert!(schema_accepts(yaml).is_err(), "{yaml}");
+    }
+}
+
+#[test]
+fn the_code_is_the_examples() {
+    let read = |file| fs::read_to_string(format!("{ROOT}/examples/tcp-sink/{file}")).unwrap();
+    let source = ["src/lib.rs", "src/main.rs", "tests/tcp.rs"].map(read).concat();
+    for code in examples("rust") {
+        assert!(source.contains(&code), "{code}");
     }
 }
 

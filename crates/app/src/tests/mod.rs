@@ -1,6 +1,7 @@
 //! The real follower, adapters and database against the simulated node, one step at a time.
 
 mod abi_values;
+mod builder;
 mod contracts;
 mod expected_events;
 mod finality;

@@ -5,6 +5,7 @@ mod anvil;
 mod api;
 mod browser;
 mod commands;
+mod manual;
 #[cfg(feature = "webhook")]
 mod pgbouncer;
 mod private_database;

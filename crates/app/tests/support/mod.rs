@@ -1,6 +1,8 @@
 //! A real database for each test. The library's tests and the binary's both use it.
 #![allow(dead_code, reason = "each of the two test binaries uses a part")]
 
+pub(crate) mod manual;
+
 use std::{
     collections::BTreeMap,
     time::{Duration, Instant},
