@@ -1,6 +1,7 @@
 //! The workspace's chores. Run `cargo xtask --help`.
 
 mod bench;
+mod installs;
 mod shell;
 mod test;
 mod tools;
@@ -23,12 +24,15 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Install the last commit from git and from its packages, and run each one's demo
+    Installs,
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Test { filter } => test::run(filter),
         Task::Bench { arguments } => bench::run(arguments),
+        Task::Installs => installs::run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

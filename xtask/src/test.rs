@@ -3,7 +3,7 @@
 use std::env;
 
 use crate::{
-    shell::{self, Result},
+    shell::{self, Error, Result},
     tools,
 };
 
@@ -12,6 +12,10 @@ const SEEDS: &str = "PRISM_SIM_SEEDS";
 
 pub(crate) fn run(filter: Option<String>) -> Result {
     tools::FOR_TESTS.iter().try_for_each(|tool| tool.ensure())?;
+    let has_helm = match tools::HELM.ensure() {
+        Err(Error::Missing(_)) => false,
+        outcome => outcome.map(|()| true)?,
+    };
     let mut cargo = shell::cargo();
     cargo.args([
         "test",
@@ -32,16 +36,19 @@ pub(crate) fn run(filter: Option<String>) -> Result {
         ("AWS_SECRET_ACCESS_KEY", "test"),
         ("AWS_EC2_METADATA_DISABLED", "true"),
     ]);
-    let recorded = env::var_os(RECORDED_CHAINS);
-    match &recorded {
-        Some(folder) => cargo.env(RECORDED_CHAINS, std::path::absolute(folder)?),
-        None => cargo.args(["--skip", "recorded::"]),
-    };
-    let outcome = shell::run(&mut cargo);
-    if recorded.is_none() {
-        eprintln!(
-            "NOT RUN: the tests on recorded blocks, because {RECORDED_CHAINS} is not set; see docs/testing.md"
-        );
+    let mut left_out = Vec::new();
+    if let Some(folder) = env::var_os(RECORDED_CHAINS) {
+        cargo.env(RECORDED_CHAINS, std::path::absolute(folder)?);
+    } else {
+        cargo.args(["--skip", "recorded::"]);
+        left_out
+            .push(format!("the tests on recorded blocks, because {RECORDED_CHAINS} is not set"));
     }
+    if !has_helm {
+        cargo.args(["--skip", "the_helm_chart"]);
+        left_out.push("the test of the Helm chart, which needs helm or micromamba".into());
+    }
+    let outcome = shell::run(&mut cargo);
+    left_out.iter().for_each(|what| eprintln!("NOT RUN: {what}; see docs/testing.md"));
     outcome
 }

@@ -19,6 +19,8 @@ enum Origin {
     Npm(&'static str),
     /// A PyPI package, in a virtual environment under `target/tools`.
     Pip(&'static str),
+    /// A conda-forge package, in an environment under `target/tools`. It needs micromamba.
+    Conda(&'static str),
 }
 
 /// A program, by the name that it has on the PATH.
@@ -26,6 +28,7 @@ enum Origin {
 pub(crate) struct Tool(&'static str, Origin);
 
 pub(crate) const POSTGRES: Tool = Tool("initdb", Origin::Apt("postgresql"));
+pub(crate) const HELM: Tool = Tool("helm", Origin::Conda("kubernetes-helm"));
 const NPM: Tool = Tool("npm", Origin::Apt("npm"));
 
 pub(crate) const FOR_TESTS: &[Tool] = &[
@@ -88,6 +91,22 @@ impl Tool {
                 run(
                     Command::new(environment.join("bin/pip")).args(["install", "--quiet", package])
                 )?;
+            }
+            Origin::Conda(package) => {
+                which::which("micromamba").map_err(|_| Error::Missing(self.0))?;
+                let environment = home().join(self.0);
+                eprintln!("installing {package} with micromamba, into {}", environment.display());
+                run(Command::new("micromamba")
+                    .args([
+                        "create",
+                        "--yes",
+                        "--quiet",
+                        "--channel",
+                        "conda-forge",
+                        package,
+                        "--prefix",
+                    ])
+                    .arg(environment))?;
             }
             Origin::Npm(package) => {
                 NPM.ensure()?;

@@ -4,6 +4,7 @@ mod api;
 mod measures;
 mod node;
 mod rig;
+mod takeover;
 
 use std::{path::PathBuf, process::ExitCode};
 

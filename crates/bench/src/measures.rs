@@ -13,6 +13,8 @@ use crate::{
 
 const REORG_DEPTH: u64 = 64;
 const LATENCY_SAMPLES: u64 = 300;
+/// The most runs at ten times the size.
+const LONG_RUNS: usize = 3;
 const ADDED_DELAY_MS: u64 = 50;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -27,6 +29,8 @@ pub(crate) enum Measure {
     Rollback,
     /// From a new head to its webhook, and the requests of an idle follower
     Latency,
+    /// From the end of an owner to another instance's first block
+    Takeover,
     /// Each route of the read API
     Api,
     /// Blocks, events and rollback at ten times the size; needs 16 GB of memory
@@ -96,6 +100,10 @@ pub(crate) async fn take(arguments: &Arguments) -> Result {
         bench.fresh(blocks, &whole).await?;
         bench.latency().await?;
     }
+    if wants(Measure::Takeover) {
+        bench.fresh(blocks, &whole).await?;
+        crate::takeover::measure(&mut bench.rig, blocks, runs).await?;
+    }
     if wants(Measure::Api) {
         bench.fresh(blocks, &whole).await?;
         measure(bench.rig.prism(&format!(
@@ -139,6 +147,8 @@ impl Bench {
             median(runs.iter().map(|run| run.0.seconds / run.1)),
             median(runs.iter().map(|run| run.0.peak_megabytes)),
         );
+        let size = format!("SELECT pg_database_size('prism') / 1000 / {}", self.blocks);
+        println!("{name}: {} kB a block on disk", self.rig.query("prism", &size).await?);
         Ok(seconds)
     }
 
@@ -157,9 +167,15 @@ impl Bench {
     }
 
     async fn at_scale(&mut self, name: &str, small: f64, workload: &Workload) -> Result {
-        let Cost { seconds, peak_megabytes } = self.fresh(self.blocks * 10, workload).await?;
+        let mut costs = Vec::new();
+        for _ in 0..self.runs.min(LONG_RUNS) {
+            costs.push(self.fresh(self.blocks * 10, workload).await?);
+        }
+        let seconds = median(costs.iter().map(|cost| cost.seconds));
+        let peak_megabytes = median(costs.iter().map(|cost| cost.peak_megabytes));
         println!(
-            "{name}, ten times as many, one run: {seconds:.2} s, {:.0}% of the rate; peak {peak_megabytes:.0} MB",
+            "{name}, ten times as many, {} runs: {seconds:.2} s, {:.0}% of the rate; peak {peak_megabytes:.0} MB",
+            costs.len(),
             1000.0 * small / seconds
         );
         Ok(())

@@ -1,0 +1,5 @@
+//! Rules for the workspace as a whole.
+#![allow(clippy::unwrap_used, reason = "a panic fails the test")]
+
+mod architecture;
+mod packages;
