@@ -85,10 +85,9 @@ impl<'a> Audit<'a> {
         for checkpoint in
             self.store.checkpoints().await?.1.iter().filter(|it| it.next_block > it.start_block)
         {
-            if let Some(tracked) = contracts.iter().find(|it| {
-                it.contract.name == checkpoint.contract
-                    && *it.fingerprint == *checkpoint.fingerprint
-            }) {
+            if let Some(tracked) =
+                contracts.iter().find(|it| it.contract.name == checkpoint.contract)
+            {
                 self.events(
                     tracked,
                     first.max(checkpoint.start_block)..=last.min(checkpoint.next_block - 1),

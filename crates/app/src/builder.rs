@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use crate::{
     cli::Cli,
     commands,
-    config::{Config, SinkTypes, suggest},
+    config::{Config, SinkContext, SinkTypes, suggest},
     error::Error,
     service::Service,
     storage::Storage,
@@ -65,17 +65,18 @@ impl Prism {
         let prism =
             prism.sink("rabbitmq", |options, _| prism_infra_rabbitmq::RabbitmqSink::new(options));
         #[cfg(feature = "csv")]
-        let prism =
-            prism.sink("csv", |options, folder| Ok(prism_infra_csv::CsvSink::new(options, folder)));
+        let prism = prism.sink("csv", |options, context| {
+            Ok(prism_infra_csv::CsvSink::new(options, context.folder))
+        });
         prism
     }
 
-    /// Adds a stream `type`. `make` gets the stream's keys that prism itself doesn't know, and the
-    /// config's folder. Its error is reported as a mistake in the config.
+    /// Adds a stream `type`. `make` gets the stream's keys that prism itself doesn't know.
+    /// Its error is reported as a mistake in the config.
     pub fn sink<Options: DeserializeOwned, S: Sink + 'static>(
         mut self,
         name: &str,
-        make: impl Fn(Options, &Path) -> Result<S, SinkError> + Send + Sync + 'static,
+        make: impl Fn(Options, SinkContext) -> Result<S, SinkError> + Send + Sync + 'static,
     ) -> Self {
         self.sink_types.add(name, make);
         self
@@ -124,6 +125,9 @@ impl Prism {
 
     /// Is `prism run --config`, on your tokio runtime and with your `tracing` subscriber. It ends
     /// when `stop` does, or when every network's end block is stored and delivered.
+    ///
+    /// Metrics go to the global `metrics` recorder. With none, prism installs the one behind its
+    /// `/metrics`; with yours, that route is empty.
     pub async fn run(
         self,
         config: impl AsRef<Path>,

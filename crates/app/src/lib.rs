@@ -35,3 +35,4 @@ mod terminal;
 mod tests;
 
 pub use builder::{Failure, Prism};
+pub use config::SinkContext;

@@ -26,6 +26,9 @@ use crate::{
 };
 
 const USUAL_ADDRESS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 3000);
+const QUERY_CONNECTIONS: u32 = 6;
+/// Apart from those, so that slow queries can't fail a readiness probe.
+const MONITOR_CONNECTIONS: u32 = 2;
 const SECONDS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 
 const HELP: [(&str, &str); 18] = [
@@ -95,7 +98,7 @@ pub(crate) async fn listen(
             Err(_busy) => TcpListener::bind(SocketAddr::from((USUAL_ADDRESS.0, 0))).await?,
         },
     };
-    let (address, token) = (listener.local_addr()?, config.api.token.clone().map(|token| token.0));
+    let (address, token) = (listener.local_addr()?, config.api.token.clone());
     tracing::info!("the status page and the API are at http://{address}/");
     if token.is_none() && !address.ip().is_loopback() {
         tracing::warn!("anyone who can reach {address} can read the API; set `api.token`");
@@ -108,16 +111,15 @@ pub(crate) async fn listen(
         tally: task.tally.clone(),
         tenure: task.tenure.clone(),
     };
-    let database = database.for_readers();
     let contracts = config.networks.iter().map(|network| {
         (network.name.clone(), network.contracts.iter().map(|it| it.definition.clone()).collect())
     });
     let monitor = Arc::new(ServiceMonitor {
-        database: database.clone(),
+        database: database.for_readers(MONITOR_CONNECTIONS),
         networks: tasks.iter().map(watched).collect(),
     });
-    Ok(Api { queries: Arc::new(database), monitor, networks: contracts.collect(), token }
-        .serve(listener))
+    let queries = Arc::new(database.for_readers(QUERY_CONNECTIONS));
+    Ok(Api { queries, monitor, networks: contracts.collect(), token }.serve(listener))
 }
 
 /// Folds samples into their histograms, which otherwise only a scrape would do. Never returns.

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use prism_domain::{
-    Name, Relay, RelayError, Relayed, StreamStart, Subscription,
+    ChainId, Name, Relay, RelayError, Relayed, StreamStart, Subscription,
     ports::{Sink, Store, StoreError},
 };
 use tokio::{
@@ -29,6 +29,8 @@ pub(crate) struct RelayTask {
     pub sink: Arc<dyn Sink>,
     pub store: Arc<dyn Store>,
     pub tenure: Tenure,
+    /// Whether the run waits for it to reach an end block.
+    pub awaited: bool,
     pub doorbell: watch::Sender<()>,
     pub progress: watch::Sender<Progress>,
 }
@@ -46,17 +48,28 @@ impl RelayTask {
         });
     }
 
+    /// `None` until the network is registered, or while the database is down.
+    pub(crate) async fn chain_id(&self) -> Option<ChainId> {
+        let networks = self.store.networks().await.ok()?;
+        networks.iter().find(|it| it.spec.name == self.network).map(|it| it.spec.chain_id)
+    }
+
+    pub(crate) async fn has_cursor(&self) -> bool {
+        let ours = (&self.stream, &self.network, self.subscription.delivery);
+        let statuses = self.store.stream_statuses().await.unwrap_or_default();
+        statuses.iter().any(|it| (&it.stream, &it.network, it.delivery) == ours)
+    }
+
     async fn work(&self) -> Infallible {
         let (stream, network, mut doorbell) =
             (&self.stream, &self.network, self.doorbell.subscribe());
         let chain_id = loop {
-            let stored = self.store.networks().await.unwrap_or_default();
-            if let Some(stored) = stored.iter().find(|stored| stored.spec.name == *network) {
-                break stored.spec.chain_id;
+            match self.chain_id().await {
+                Some(chain_id) => break chain_id,
+                None => drop(timeout(POLL, doorbell.changed()).await),
             }
-            let _ = timeout(POLL, doorbell.changed()).await;
         };
-        if self.subscription.start == StreamStart::Latest {
+        if self.subscription.start == StreamStart::Latest && !self.has_cursor().await {
             // The stored head is that of the last run, until the follower has had its first try.
             let _ = self
                 .progress

@@ -67,12 +67,7 @@ impl Prism {
         database: &prism_infra_postgres::Database,
     ) -> Result<Callbacks, Error> {
         let mut list = self.callbacks.clone();
-        if let Some((program, arguments)) = config.on_reorg.command.split_first() {
-            let folder = std::path::absolute(config.folder.join("."))?;
-            // A bare name is looked up on the PATH.
-            let program = if program.contains('/') { folder.join(program) } else { program.into() };
-            list.push(Arc::new(CommandCallback { program, arguments: arguments.to_vec(), folder }));
-        }
+        list.extend(CommandCallback::configured(config)?.map(|command| Arc::new(command) as _));
         Ok(Callbacks::new(list, config.on_reorg.timeout(), Arc::new(database.clone())))
     }
 }
@@ -102,6 +97,7 @@ impl<'a> Service<'a> {
                     sink: stream.sink.clone(),
                     store: database.clone(),
                     tenure: service.keeper.volunteer(duty(Some(stream.name.clone()))),
+                    awaited: network.end_block.is_some(),
                     doorbell: doorbell.clone(),
                     progress: progress.clone(),
                 }));

@@ -29,7 +29,7 @@ pub struct BatchLimits {
 
 impl Default for BatchLimits {
     fn default() -> Self {
-        Self { blocks: 2_000, bytes: 16 << 20, age: Duration::from_secs(1), writes: 2 }
+        Self { blocks: 2_000, bytes: 14 << 20, age: Duration::from_secs(1), writes: 2 }
     }
 }
 

@@ -4,6 +4,7 @@ use crate::ChainId;
 
 impl ChainId {
     /// How far behind the head a block is unlikely to be replaced. This is not finality.
+    #[doc(hidden)]
     pub fn usual_safe_distance(self) -> u64 {
         match self.0 {
             // Polygon PoS has reorganized by 157 blocks.
@@ -16,6 +17,7 @@ impl ChainId {
     }
 
     /// The name for a network that has none in a config.
+    #[doc(hidden)]
     pub fn usual_name(self) -> Option<&'static str> {
         Some(match self.0 {
             1 => "ethereum",

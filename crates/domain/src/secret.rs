@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Deserializer, de::Error};
 use url::{Host, Url};
 
 const MASK: &str = "***";
@@ -31,11 +32,9 @@ impl Secret {
     }
 }
 
-impl FromStr for Secret {
-    type Err = std::convert::Infallible;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Ok(Self::new(text))
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input).map(Self)
     }
 }
 
@@ -55,6 +54,12 @@ pub struct SecretUrl(Url);
 #[derive(Debug, thiserror::Error)]
 #[error("not a URL ({0}); write it with its scheme, as in https://host/path")]
 pub struct InvalidUrl(url::ParseError);
+
+impl<'de> Deserialize<'de> for SecretUrl {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input)?.parse().map_err(D::Error::custom)
+    }
+}
 
 impl SecretUrl {
     /// The whole URL, for the client that connects to it.

@@ -41,7 +41,7 @@ impl Sink for CsvSink {
             {
                 let path = root.join(name);
                 file::append(&path, &rows)
-                    .map_err(|error| SinkError(format!("{}: {error}", path.display())))?;
+                    .map_err(|error| SinkError::new(format!("{}: {error}", path.display())))?;
             }
             Ok(())
         };

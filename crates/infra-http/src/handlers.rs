@@ -1,4 +1,4 @@
-use std::{ops::RangeInclusive, sync::Arc, time::UNIX_EPOCH};
+use std::{fmt::Display, ops::RangeInclusive, sync::Arc, time::UNIX_EPOCH};
 
 use axum::{
     Json,
@@ -7,7 +7,7 @@ use axum::{
     response::IntoResponse,
 };
 use prism_domain::{
-    Address, B256, ChainId, Epoch, Position, Table, format_time,
+    Address, B256, ChainId, Epoch, NetworkSpec, Position, Table, format_time,
     ports::{FoundReorg, FoundRow, Listing, ReorgQuery, RowKey, RowQuery},
 };
 use serde_json::{Value, json};
@@ -57,11 +57,13 @@ pub(crate) async fn metrics(State(api): Shared) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], api.monitor.metrics().await)
 }
 
-pub(crate) async fn networks(State(api): Shared) -> Answer {
+pub(crate) async fn networks(State(api): Shared, params: Params) -> Answer {
+    params.refuse_others()?;
     Ok(Json(json!({ "data": api.monitor.networks().await?, "next_cursor": null })))
 }
 
 pub(crate) async fn stats(State(api): Shared, params: Params) -> Answer {
+    params.refuse_others()?;
     let name: String = params.path("network")?;
     api.monitor
         .networks()
@@ -77,16 +79,19 @@ fn no_network() -> ApiError {
         .with("parameter", "network".into())
 }
 
-/// The chain of the path's network. Call it once every parameter is taken.
-async fn chain(api: &Api, params: &Params) -> Result<ChainId, ApiError> {
+/// The path's network. Call it once every parameter is taken.
+async fn network(api: &Api, params: &Params) -> Result<NetworkSpec, ApiError> {
     params.refuse_others()?;
-    Ok(api
-        .queries
-        .network(&params.path::<String>("network")?)
-        .await?
-        .ok_or_else(no_network)?
-        .spec
-        .chain_id)
+    let stored = api.queries.network(&params.path::<String>("network")?).await?;
+    Ok(stored.ok_or_else(no_network)?.spec)
+}
+
+/// An empty answer would say that the chain has no such rows.
+fn require(indexed: bool, table: impl Display) -> Result<(), ApiError> {
+    match indexed {
+        true => Ok(()),
+        false => Err(ApiError::not_found(format!("the network's `index` leaves out {table}"))),
+    }
 }
 
 fn row(
@@ -139,7 +144,10 @@ pub(crate) async fn list(api: &Api, mut params: Params, listing: Listing) -> Ans
             params.take::<Address>(column)?.map(|address| (column.to_owned(), address.to_vec())),
         );
     }
-    let chain_id = chain(api, &params).await?;
+    let NetworkSpec { chain_id, index, .. } = network(api, &params).await?;
+    if let Listing::Table(table) = listing {
+        require(index.fills(table), table)?;
+    }
     let (position, rows) = api
         .queries
         .rows(chain_id, &RowQuery { listing, blocks, finalized, equal, before, limit: limit + 1 })
@@ -190,13 +198,15 @@ async fn newest(
 }
 
 pub(crate) async fn block(State(api): Shared, params: Params) -> Answer {
-    let (number, chain_id) = (params.path("number")?, chain(&api, &params).await?);
+    let (number, chain_id) = (params.path("number")?, network(&api, &params).await?.chain_id);
     let block = newest(&api, chain_id, Table::Blocks, number..=number, Vec::new()).await?;
     block.map(Json).ok_or_else(|| ApiError::not_found(format!("block {number} is not stored")))
 }
 
 pub(crate) async fn transaction(State(api): Shared, params: Params) -> Answer {
-    let (hash, chain_id) = (params.path::<B256>("hash")?, chain(&api, &params).await?);
+    let hash = params.path::<B256>("hash")?;
+    let NetworkSpec { chain_id, index, .. } = network(&api, &params).await?;
+    require(index.transactions, Table::Transactions)?;
     if let Some(found) = newest(
         &api,
         chain_id,
@@ -228,7 +238,9 @@ pub(crate) async fn transaction(State(api): Shared, params: Params) -> Answer {
 }
 
 pub(crate) async fn account(State(api): Shared, params: Params) -> Answer {
-    let (address, chain_id) = (params.path("address")?, chain(&api, &params).await?);
+    let address = params.path("address")?;
+    let NetworkSpec { chain_id, index, .. } = network(&api, &params).await?;
+    require(index.accounts, "accounts")?;
     let account = api
         .queries
         .account(chain_id, address)
@@ -255,7 +267,7 @@ pub(crate) async fn reorgs(State(api): Shared, mut params: Params) -> Answer {
         limit: limit + 1,
         hashes: REORG_HASHES,
     };
-    let reorgs = api.queries.reorgs(chain(&api, &params).await?, &query).await?;
+    let reorgs = api.queries.reorgs(network(&api, &params).await?.chain_id, &query).await?;
     let spell = |found: FoundReorg| {
         let mut reorg = summary(&found);
         reorg["orphaned_block_hashes"] = json!(found.orphaned_block_hashes);

@@ -68,7 +68,7 @@ impl KafkaSink {
     /// Checks the options.
     pub fn new(KafkaOptions { brokers, topic, options }: KafkaOptions) -> Result<Self, SinkError> {
         if brokers.is_empty() {
-            return Err(SinkError("`brokers` needs at least one host:port".into()));
+            return Err(SinkError::new("`brokers` needs at least one host:port"));
         }
         let mut config = ClientConfig::new();
         config
@@ -80,7 +80,7 @@ impl KafkaSink {
             let same = |fixed: &str| fixed == value || (fixed, value.as_str()) == ("all", "-1");
             let alias = if key == "request.required.acks" { "acks" } else { key };
             if GUARANTEES.iter().any(|(fixed_key, fixed)| *fixed_key == alias && !same(fixed)) {
-                return Err(SinkError(format!(
+                return Err(SinkError::new(format!(
                     "`options` can't change {key}: delivery depends on it"
                 )));
             }
@@ -89,9 +89,9 @@ impl KafkaSink {
         let native = config.create_native_config().map_err(|error| match error {
             // The library's own message would repeat the value.
             KafkaError::ClientConfig(_, _, key, _) => {
-                SinkError(format!("librdkafka has no option {key}, or not with that value"))
+                SinkError::new(format!("librdkafka has no option {key}, or not with that value"))
             }
-            other => SinkError(other.to_string()),
+            other => SinkError::new(other.to_string()),
         })?;
         let limit = native
             .get("message.max.bytes")
@@ -138,7 +138,7 @@ impl KafkaSink {
     }
 
     fn failure(&self, cause: String) -> SinkError {
-        SinkError(self.secrets.iter().fold(cause, |text, secret| secret.redact(&text)))
+        SinkError::new(self.secrets.iter().fold(cause, |text, secret| secret.redact(&text)))
     }
 }
 

@@ -18,7 +18,6 @@ pub(crate) const UNSYNCED: &str = "SET LOCAL synchronous_commit = off";
 const PARALLEL_BUILDS: usize = 3;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CONNECTIONS: u32 = 16;
-const READER_CONNECTIONS: u32 = 6;
 
 /// A PostgreSQL schema that holds, or is to hold, prism's tables. Clones share a pool.
 #[derive(Debug, Clone)]
@@ -67,10 +66,10 @@ impl Database {
 
     /// The same schema through a small pool of its own, whose queries are cut short. However busy
     /// its users are, they take no connection from ingestion.
-    pub fn for_readers(&self) -> Self {
+    pub fn for_readers(&self, connections: u32) -> Self {
         let read_settings =
             "SET LOCAL statement_timeout = '5s'; SET LOCAL max_parallel_workers_per_gather = 0";
-        Self { read_settings, ..self.with_own_pool(READER_CONNECTIONS) }
+        Self { read_settings, ..self.with_own_pool(connections) }
     }
 
     pub(crate) fn with_own_pool(&self, connections: u32) -> Self {
@@ -135,7 +134,8 @@ impl Database {
         stream::iter(statements).map(build).buffer_unordered(PARALLEL_BUILDS).try_collect().await
     }
 
-    /// Runs a statement that can't be in a transaction. It has to name its schemas.
+    /// Runs a statement that can't be in a transaction. It has to name its schemas, and no lease
+    /// fences it, so it has to be harmless from a former owner.
     pub(crate) async fn execute_alone(&self, statement: String) -> Result<()> {
         sqlx::raw_sql(AssertSqlSafe(statement)).execute(&self.pool).await?;
         Ok(())

@@ -22,7 +22,7 @@ use crate::{
 /// These transactions needn't wait for the disk: the first write that relies on one syncs it too.
 /// An instance that freezes in one holds up the others only briefly.
 const SETTINGS: &str = "SET LOCAL synchronous_commit = off; SET LOCAL lock_timeout = '1s';
-    SET LOCAL idle_in_transaction_session_timeout = '2s'";
+    SET LOCAL idle_in_transaction_session_timeout = '4s'";
 
 /// An instance is late after this many periods.
 const GRACE_PERIODS: u32 = 3;

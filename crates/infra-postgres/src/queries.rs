@@ -15,10 +15,8 @@ use crate::{
     chain::rows,
     contracts::tables,
     registry::{read_network, reorg_summary},
-    sql::{ReadColumn, Result, int, port, query, quoted},
+    sql::{ReadColumn, Result, Tx, int, port, query, quoted},
 };
-
-const KEY: [&str; 4] = ["block_number", "tx_index", "log_index", "batch_index"];
 
 fn found(listing: &Listing, key_columns: &[&str], row: &PgRow) -> Result<FoundRow> {
     let fields = match listing {
@@ -43,6 +41,69 @@ fn found(listing: &Listing, key_columns: &[&str], row: &PgRow) -> Result<FoundRo
     Ok(FoundRow { key, timestamp: row.read("key_time")?, fields })
 }
 
+/// The first and the last block that `wanted` can have rows in.
+fn bounds(wanted: &RowQuery, position: &Position) -> (i64, i64) {
+    let (first, last) = (int(*wanted.blocks.start()), int(*wanted.blocks.end()));
+    let first_unfinal = position.finalized.map_or(0, |block| int(block) + 1);
+    match wanted.finalized {
+        Some(true) => (first, last.min(first_unfinal - 1)),
+        Some(false) => (first.max(first_unfinal), last),
+        None => (first, last),
+    }
+}
+
+impl Database {
+    async fn list(
+        &self,
+        tx: &mut Tx,
+        chain_id: ChainId,
+        position: &Position,
+        wanted: &RowQuery,
+    ) -> Result<Vec<FoundRow>> {
+        let (table, columns, key) = match &wanted.listing {
+            Listing::Event(_, event) => {
+                (self.event_table(event.table()), tables::columns(event), rows::key(Table::Logs))
+            }
+            Listing::Table(table) => {
+                (table.to_string(), rows::columns(*table).to_owned(), rows::key(*table))
+            }
+        };
+        let (first, last) = bounds(wanted, position);
+        let before = wanted.before.unwrap_or([u64::MAX; 4]).map(int);
+        let list = |spell: &dyn Fn(usize) -> String| {
+            (0..key.len()).map(spell).collect::<Vec<_>>().join(", ")
+        };
+        let equal = wanted
+            .equal
+            .iter()
+            .zip(5..)
+            .map(|((column, _), at)| format!(" AND t.{} = ${at}", quoted(column)));
+        // The cursor's block is also a plain bound, which every index can use.
+        let mut select = query(AssertSqlSafe(format!(
+            "SELECT block_number, {columns}, extract(epoch FROM t.block_time)::bigint AS key_time, {}
+             FROM {table} t WHERE chain_id = $1 AND block_number BETWEEN $2 AND $3
+               AND (block_number < {} OR ({}) < ({})){}
+             ORDER BY {} LIMIT $4",
+            list(&|at| format!("{0}::bigint AS key_{0}", key[at])),
+            before[0],
+            key.join(", "),
+            list(&|at| before[at].to_string()),
+            equal.collect::<String>(),
+            list(&|at| format!("t.{} DESC", key[at])),
+        )));
+        select = select
+            .bind(int(chain_id.0))
+            .bind(first)
+            .bind(last.min(before[0]))
+            .bind(int(wanted.limit));
+        for (_, bytes) in &wanted.equal {
+            select = select.bind(bytes);
+        }
+        let rows = select.fetch_all(&mut **tx).await?;
+        rows.iter().map(|row| found(&wanted.listing, key, row)).collect()
+    }
+}
+
 /// Use it on [`Database::for_readers`], whose pool and timeout are its own.
 #[async_trait]
 impl Queries for Database {
@@ -55,44 +116,9 @@ impl Queries for Database {
         chain_id: ChainId,
         wanted: &RowQuery,
     ) -> Result<(Position, Vec<FoundRow>), StoreError> {
-        port(async {
-            let mut tx = self.snapshot().await?;
-            let position = read_network(&mut tx, chain_id).await?.position;
-            let (table, columns, key) = match &wanted.listing {
-                Listing::Event(_, event) => (self.event_table(event.table()), tables::columns(event), &KEY[..3]),
-                Listing::Table(table) => {
-                    let (columns, rest_of_key) = rows::layout(*table);
-                    (table.to_string(), columns.to_owned(), &KEY[..=rest_of_key.matches(',').count()])
-                }
-            };
-            let unfinal = position.finalized.map_or(0, |block| int(block) + 1);
-            let first = int(*wanted.blocks.start()).max(if wanted.finalized == Some(false) { unfinal } else { 0 });
-            let last = int(*wanted.blocks.end()).min(if wanted.finalized == Some(true) { unfinal - 1 } else { i64::MAX });
-            let before = wanted.before.unwrap_or([u64::MAX; 4]).map(int);
-
-            let list = |spell: &dyn Fn(usize) -> String| (0..key.len()).map(spell).collect::<Vec<_>>().join(", ");
-            let equal = wanted.equal.iter().zip(5..).map(|((column, _), at)| format!(" AND t.{} = ${at}", quoted(column)));
-            // The cursor's block is also a plain bound, which every index can use.
-            let mut select = query(AssertSqlSafe(format!(
-                "SELECT block_number, {columns}, extract(epoch FROM t.block_time)::bigint AS key_time, {}
-                 FROM {table} t WHERE chain_id = $1 AND block_number BETWEEN $2 AND $3
-                   AND (block_number < {} OR ({}) < ({})){}
-                 ORDER BY {} LIMIT $4",
-                list(&|at| format!("{0}::bigint AS key_{0}", KEY[at])),
-                before[0],
-                list(&|at| KEY[at].to_owned()),
-                list(&|at| before[at].to_string()),
-                equal.collect::<String>(),
-                list(&|at| format!("t.{} DESC", KEY[at])),
-            )));
-            select = select.bind(int(chain_id.0)).bind(first).bind(last.min(before[0])).bind(int(wanted.limit));
-            for (_, bytes) in &wanted.equal {
-                select = select.bind(bytes);
-            }
-            let rows = select.fetch_all(&mut *tx).await?;
-            Ok((position, rows.iter().map(|row| found(&wanted.listing, key, row)).collect::<Result<_>>()?))
-        })
-        .await
+        let mut tx = self.snapshot().await?;
+        let position = read_network(&mut tx, chain_id).await?.position;
+        Ok((position, self.list(&mut tx, chain_id, &position, wanted).await?))
     }
 
     async fn account(

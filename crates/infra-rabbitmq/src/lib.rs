@@ -44,12 +44,12 @@ impl RabbitmqSink {
             .ok()
             .filter(|url| matches!(url.scheme(), "amqp" | "amqps"));
         let url = url.ok_or_else(|| {
-            SinkError("`url` must be a URL that starts with amqp:// or amqps://".into())
+            SinkError::new("`url` must be a URL that starts with amqp:// or amqps://")
         })?;
         let (exchange, routing_key) =
             (options.exchange.unwrap_or_default(), options.routing_key.unwrap_or("prism".into()));
         if exchange.len().max(routing_key.len()) > 255 {
-            return Err(SinkError("`exchange` and `routing_key` may have 255 bytes each".into()));
+            return Err(SinkError::new("`exchange` and `routing_key` may have 255 bytes each"));
         }
         Ok(Self { url, exchange, routing_key, link: Mutex::default() })
     }
@@ -98,7 +98,7 @@ impl Sink for RabbitmqSink {
                 Ok(Err(error)) => self.url.redact(&error.to_string()),
                 Err(_) => format!("no confirmation within {TIMEOUT:?}"),
             };
-            return Err(SinkError(format!("{}: {cause}", self.url)));
+            return Err(SinkError::new(format!("{}: {cause}", self.url)));
         }
         Ok(())
     }

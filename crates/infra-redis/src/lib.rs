@@ -36,7 +36,7 @@ impl RedisSink {
     pub fn new(options: RedisOptions) -> Result<Self, SinkError> {
         let parsed = options.url.parse().ok().zip(Client::open(options.url).ok());
         let (url, client) = parsed.ok_or_else(|| {
-            SinkError("`url` must be a URL that starts with redis:// or rediss://".into())
+            SinkError::new("`url` must be a URL that starts with redis:// or rediss://")
         })?;
         Ok(Self {
             url,
@@ -76,7 +76,7 @@ impl RedisSink {
 impl Sink for RedisSink {
     async fn publish(&self, messages: &[Message]) -> Result<(), SinkError> {
         self.append(messages).await.map_err(|error| {
-            SinkError(format!("{}: {}", self.url, self.url.redact(&error.to_string())))
+            SinkError::new(format!("{}: {}", self.url, self.url.redact(&error.to_string())))
         })
     }
 

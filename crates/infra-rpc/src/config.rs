@@ -43,8 +43,8 @@ pub struct RpcConfig {
     pub max_requests_per_second: Option<NonZeroU32>,
     /// `None` takes what the chain is known to need.
     pub integrity: Option<Integrity>,
-    /// The deadline of a small call. A large one gets twice that, and both stretch for an endpoint
-    /// that keeps missing them.
+    /// The deadline of a small call. A large one gets twice that and a range of logs four times,
+    /// and all stretch for an endpoint that keeps missing them.
     pub timeout: Duration,
 }
 

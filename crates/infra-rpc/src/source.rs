@@ -44,6 +44,16 @@ struct Heads {
     compared_at: Option<Instant>,
 }
 
+/// Which endpoint has a block on its chain.
+enum Support<'a> {
+    InUse,
+    /// Another has it, and the one in use doesn't.
+    Elsewhere {
+        dissenter: &'a Member,
+    },
+    Nowhere,
+}
+
 impl RpcSource {
     /// Prepares the clients. Nothing is sent yet.
     pub fn new(config: &RpcConfig) -> Result<Self, RpcConfigError> {
@@ -88,8 +98,7 @@ impl RpcSource {
         })
     }
 
-    /// `None` if no endpoint has `block`; else the one in use, unless it has the block itself.
-    async fn dissenter(&self, block: BlockRef) -> Result<Option<Option<&Member>>, SourceError> {
+    async fn support_for(&self, block: BlockRef) -> Result<Support<'_>, SourceError> {
         let in_use = self.members.ask(|endpoint| async move {
             match endpoint.header(block.number).await {
                 Err(SourceFault::Missing(_)) => Ok(false),
@@ -98,19 +107,17 @@ impl RpcSource {
         });
         let (served, asked) = in_use.await?;
         if served {
-            return Ok(Some(None));
+            return Ok(Support::InUse);
         }
         let others = self.members.0.iter().filter(|other| !std::ptr::eq(&***other, asked));
         let answers = others.map(|other| {
             timeout(SECOND_OPINION, async { other.verified().await?.header(block.number).await })
         });
-        Ok(join_all(answers)
-            .await
-            .into_iter()
-            .flatten()
-            .flatten()
-            .any(|header| header.hash == block.hash)
-            .then_some(Some(asked)))
+        let mut headers = join_all(answers).await.into_iter().flatten().flatten();
+        Ok(match headers.any(|header| header.hash == block.hash) {
+            true => Support::Elsewhere { dissenter: asked },
+            false => Support::Nowhere,
+        })
     }
 
     /// The highest head of the other endpoints, if `member` is still below it when asked again.
@@ -153,18 +160,18 @@ impl ChainHeaders for RpcSource {
     }
 
     async fn serves(&self, block: BlockRef) -> Result<bool, SourceError> {
-        Ok(self.dissenter(block).await?.is_some())
+        Ok(!matches!(self.support_for(block).await?, Support::Nowhere))
     }
 
     async fn insist_on(&self, block: BlockRef) -> Result<bool, SourceError> {
-        let served = self.dissenter(block).await?;
-        if let Some(Some(dissenter)) = served {
+        let support = self.support_for(block).await?;
+        if let Support::Elsewhere { dissenter } = support {
             let why = format!(
                 "it lacks block {block}, which can't be rolled back and which another endpoint has"
             );
             self.members.blame(dissenter, &SourceFault::Inconsistent(why));
         }
-        Ok(served.is_some())
+        Ok(!matches!(support, Support::Nowhere))
     }
 }
 

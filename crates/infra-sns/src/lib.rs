@@ -22,7 +22,7 @@ pub struct SnsOptions {
     /// In place of the ARN's.
     region: Option<String>,
     /// In place of Amazon's, for LocalStack or a VPC endpoint.
-    endpoint: Option<String>,
+    endpoint: Option<SecretUrl>,
 }
 
 /// Publishes one message a call, since SNS may accept the end of a batch and refuse its start.
@@ -38,15 +38,11 @@ impl SnsSink {
     pub fn new(SnsOptions { topic_arn, region, endpoint }: SnsOptions) -> Result<Self, SinkError> {
         let ["arn", _, "sns", arn_region, _, _] = topic_arn.split(':').collect::<Vec<_>>()[..]
         else {
-            return Err(SinkError(
-                "`topic_arn` must look like arn:aws:sns:REGION:ACCOUNT:TOPIC".into(),
+            return Err(SinkError::new(
+                "`topic_arn` must look like arn:aws:sns:REGION:ACCOUNT:TOPIC",
             ));
         };
         let region = region.unwrap_or(arn_region.to_owned());
-        let endpoint = endpoint
-            .map(|url| url.parse())
-            .transpose()
-            .map_err(|error| SinkError(format!("`endpoint` is {error}")))?;
         Ok(Self { topic_arn, region, endpoint, client: OnceCell::new() })
     }
 
@@ -89,10 +85,10 @@ impl Sink for SnsSink {
             publish.send().await.map_err(|error| {
                 // Amazon's full message can quote the request, with its session token.
                 let cause = error.code().map_or_else(
-                    || SinkError::caused_by(&error).0,
+                    || SinkError::caused_by(&error).to_string(),
                     |code| format!("SNS answered {code}"),
                 );
-                SinkError(
+                SinkError::new(
                     self.endpoint
                         .as_ref()
                         .map_or(cause.clone(), |endpoint| endpoint.redact(&cause)),

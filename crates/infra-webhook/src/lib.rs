@@ -62,11 +62,11 @@ impl WebhookSink {
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"));
         let endpoint = endpoint.ok_or_else(|| {
-            SinkError("`endpoint` must be a URL that starts with http:// or https://".into())
+            SinkError::new("`endpoint` must be a URL that starts with http:// or https://")
         })?;
         let max_message_bytes = options.max_message_bytes.unwrap_or(USUAL_MESSAGE_BYTES);
         if max_message_bytes < LEAST_MESSAGE_BYTES {
-            return Err(SinkError(format!(
+            return Err(SinkError::new(format!(
                 "`max_message_bytes` must be at least {LEAST_MESSAGE_BYTES}"
             )));
         }
@@ -75,7 +75,7 @@ impl WebhookSink {
         for (name, value) in &options.headers {
             let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
             let (name, value) = header.ok_or_else(|| {
-                SinkError("one of `headers` has a character that HTTP doesn't allow".into())
+                SinkError::new("one of `headers` has a character that HTTP doesn't allow")
             })?;
             headers.insert(name, value);
         }
@@ -123,13 +123,13 @@ impl WebhookSink {
                 let _ = response.chunk().await;
                 Ok(())
             }
-            status if status.is_redirection() => Err(SinkError(format!(
+            status if status.is_redirection() => Err(SinkError::new(format!(
                 "HTTP {status}; redirects are not followed, so give the final URL"
             ))),
             status if status == 413 => {
-                Err(SinkError(format!("HTTP {status}; lower `max_message_bytes`")))
+                Err(SinkError::new(format!("HTTP {status}; lower `max_message_bytes`")))
             }
-            status => Err(SinkError(format!("HTTP {status}"))),
+            status => Err(SinkError::new(format!("HTTP {status}"))),
         }
     }
 }
@@ -141,19 +141,21 @@ fn signer(secret: &str) -> Result<Hmac<sha2::Sha256>, SinkError> {
         .ok()
         .filter(|key| !key.is_empty());
     let advice = "`secret` must be base64, after an optional `whsec_`; make one with `echo whsec_$(openssl rand -base64 32)`";
-    key.and_then(|key| Hmac::new_from_slice(&key).ok()).ok_or_else(|| SinkError(advice.into()))
+    key.and_then(|key| Hmac::new_from_slice(&key).ok()).ok_or_else(|| SinkError::new(advice))
 }
 
 #[async_trait]
 impl Sink for WebhookSink {
     async fn publish(&self, messages: &[Message]) -> Result<(), SinkError> {
         for message in messages {
-            self.post(message).await.map_err(|SinkError(cause)| {
+            self.post(message).await.map_err(|cause| {
                 let cause = self
                     .header_values
                     .iter()
-                    .fold(self.endpoint.redact(&cause), |text, value| value.redact(&text));
-                SinkError(format!("{}: {cause}", self.endpoint))
+                    .fold(self.endpoint.redact(&cause.to_string()), |text, value| {
+                        value.redact(&text)
+                    });
+                SinkError::new(format!("{}: {cause}", self.endpoint))
             })?;
         }
         Ok(())

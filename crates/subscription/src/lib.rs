@@ -64,7 +64,9 @@ pub async fn listen(
         Ok(()) => "the server closed the connection".to_owned(),
         Err(error) => error.to_string(),
     };
-    SignalError(url.redact(&cause).chars().filter(|c| !c.is_control()).take(300).collect())
+    SignalError::new(
+        url.redact(&cause).chars().filter(|c| !c.is_control()).take(300).collect::<String>(),
+    )
 }
 
 async fn converse(

@@ -144,7 +144,7 @@ impl Sink for SimSink {
             assert!(message.body.len() <= self.max_message_bytes, "the message is too large");
             let roll = faults.as_mut().map(|rng| rng.u8(..16));
             match roll {
-                Some(0) => return Err(SinkError("refused".into())),
+                Some(0) => return Err(SinkError::new("refused")),
                 Some(1) => in_flight.push(message.clone()),
                 Some(2) => {
                     in_flight.pop().into_iter().for_each(|late| consumer.receive(&late.body))
@@ -155,7 +155,7 @@ impl Sink for SimSink {
                 consumer.receive(&message.body);
             }
             if matches!(roll, Some(1 | 3)) {
-                return Err(SinkError("timed out".into()));
+                return Err(SinkError::new("timed out"));
             }
         }
         Ok(())

@@ -64,7 +64,7 @@ impl Sink for TcpSink {
         let TcpOptions { host, port } = &self.options;
         let outcome = timeout(DEADLINE, self.send(messages)).await;
         let outcome = outcome.unwrap_or_else(|elapsed| Err(elapsed.into()));
-        outcome.map_err(|error| SinkError(format!("{host}:{port}: {error}")))
+        outcome.map_err(|error| SinkError::new(format!("{host}:{port}: {error}")))
     }
 
     fn max_message_bytes(&self) -> usize {

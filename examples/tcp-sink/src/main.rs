@@ -8,7 +8,7 @@ use tcp_sink::TcpSink;
 
 fn main() -> ExitCode {
     Prism::new()
-        .sink("tcp", |options, _folder| Ok(TcpSink::new(options)))
+        .sink("tcp", |options, _context| Ok(TcpSink::new(options)))
         .on_reorg(async |ReorgNotice { network, reorg, .. }| {
             println!("{network} forked after block {}", reorg.fork_block);
             Ok(())

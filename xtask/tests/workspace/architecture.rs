@@ -10,6 +10,7 @@ const PURE: &[&str] = &[
     "alloy-json-abi",
     "alloy-primitives",
     "humantime",
+    "serde",
     "serde_json",
     "async-trait",
     "percent-encoding",

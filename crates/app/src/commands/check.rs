@@ -1,3 +1,5 @@
+use std::path::Path;
+
 use prism_domain::{
     ChainId, StoredNetwork,
     ports::{ChainSource, NetworkRegistry},
@@ -6,8 +8,9 @@ use prism_infra_postgres::Database;
 
 use crate::{
     Prism,
-    config::{Config, Network, StartBlock},
+    config::{Config, StartBlock},
     error::Error,
+    follow::CommandCallback,
     storage::PRIVATE_HOME,
     terminal::Terminal,
 };
@@ -32,12 +35,17 @@ pub(super) async fn run(config: Config, prism: &Prism, terminal: &Terminal) -> R
         )),
     );
 
+    if let Some(command) = CommandCallback::configured(&config)? {
+        report("on_reorg", executable(&command.program));
+    }
     let mut stored = Vec::new();
     report("database", database(&config, &mut stored).await);
     for network in &config.networks {
-        let mut chain_id = network
-            .chain_id
-            .or(stored.iter().find(|it| it.spec.name == network.name).map(|it| it.spec.chain_id));
+        let stored = stored.iter().find(|it| it.spec.name == network.name);
+        let mut chain_id = network.chain_id.or(stored.map(|it| it.spec.chain_id));
+        let next = stored
+            .and_then(|it| it.position.tip)
+            .map_or(network.start_block, |tip| StartBlock::At(tip.number));
         // One at a time, or failover would hide a broken one.
         for endpoints in network
             .rpc
@@ -49,7 +57,7 @@ pub(super) async fn run(config: Config, prism: &Prism, terminal: &Terminal) -> R
             alone.rpc.endpoints = endpoints.to_vec();
             report(
                 network.name.as_str(),
-                endpoint(&*prism.source_for(&alone)?, network, &mut chain_id).await,
+                endpoint(&*prism.source_for(&alone)?, next, &mut chain_id).await,
             );
         }
     }
@@ -57,6 +65,15 @@ pub(super) async fn run(config: Config, prism: &Prism, terminal: &Terminal) -> R
         Ok(())
     } else {
         Err(Error::Failed(format!("checks that failed: {problems}")))
+    }
+}
+
+fn executable(program: &Path) -> Result<String, Error> {
+    match which::which(program) {
+        Ok(path) => Ok(format!("{} can be run", path.display())),
+        Err(_) => {
+            Err(Error::Failed(format!("{} is missing, or not executable", program.display())))
+        }
     }
 }
 
@@ -75,16 +92,15 @@ async fn database(config: &Config, stored: &mut Vec<StoredNetwork>) -> Result<St
     Ok(format!("{url} is up to date"))
 }
 
-/// Fetches the start block, since many endpoints have pruned old ones.
+/// Fetches the block that indexing would go on from, since many endpoints have pruned old ones.
 async fn endpoint(
     source: &dyn ChainSource,
-    network: &Network,
+    next: StartBlock,
     chain_id: &mut Option<ChainId>,
 ) -> Result<String, Error> {
     let chain_id = *chain_id.insert(source.identify(*chain_id).await?);
     let head = source.head().await?.number;
-    let first =
-        if let StartBlock::At(number) = network.start_block { number.min(head) } else { head };
+    let first = if let StartBlock::At(number) = next { number.min(head) } else { head };
     source.block(first).await?;
     Ok(format!(
         "{} is chain {chain_id} at block {head}, and serves block {first} whole",

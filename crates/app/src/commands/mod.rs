@@ -4,6 +4,8 @@ mod check;
 mod completions;
 mod demo;
 mod init;
+mod migrate;
+mod project;
 mod reindex;
 mod replay;
 mod rollback;
@@ -11,10 +13,7 @@ mod run;
 mod status;
 mod verify;
 
-use std::{
-    io::{self, IsTerminal},
-    path::Path,
-};
+use std::io::{self, IsTerminal};
 
 use futures_util::FutureExt;
 use prism_domain::{Name, StoredNetwork, ports::NetworkRegistry};
@@ -25,18 +24,16 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Prism,
     cli::{Cli, Command, Project},
-    config::{Config, HttpUrl, JSON_SCHEMA, suggest},
+    config::{HttpUrl, JSON_SCHEMA, suggest},
     error::Error,
     storage::Storage,
     terminal::Terminal,
 };
 
-const DEFAULT_CONFIG: &str = "prism.yaml";
-
 pub(crate) async fn dispatch(cli: Cli, prism: &Prism, terminal: &Terminal) -> Result<(), Error> {
     let stop = stop_on_signal()?;
     let open = async |project: &Project| Storage::existing(&project.config_if_any(prism)?).await;
-    let brief = match cli.command {
+    let interruptible = match cli.command {
         Command::Run(args) => return run::run(args, prism, terminal, &stop).await,
         Command::Demo(args) => return demo::run(args, prism, terminal, &stop).await,
         Command::Init { config } => return init::run(&config, terminal),
@@ -65,18 +62,11 @@ pub(crate) async fn dispatch(cli: Cli, prism: &Prism, terminal: &Terminal) -> Re
                 .boxed_local()
         }
         Command::Reindex(args) => reindex::run(args, prism, terminal).boxed_local(),
-        Command::Migrate(project) => migrate(project, prism, terminal).boxed_local(),
+        Command::Migrate(project) => migrate::run(project, prism, terminal).boxed_local(),
     };
-    stop.run_until_cancelled(brief)
+    stop.run_until_cancelled(interruptible)
         .await
         .unwrap_or_else(|| Err(Error::Failed("interrupted before it was done".into())))
-}
-
-async fn migrate(project: Project, prism: &Prism, terminal: &Terminal) -> Result<(), Error> {
-    let config = project.config_if_any(prism)?;
-    let _storage = Storage::prepare(&config).await?;
-    terminal.say(format_args!("schema `{}` is up to date", config.schema));
-    Ok(())
 }
 
 /// Cancelled by SIGTERM, by Ctrl-C, or by the terminal closing.
@@ -93,35 +83,6 @@ fn stop_on_signal() -> Result<CancellationToken, Error> {
         });
     }
     Ok(stop)
-}
-
-impl Project {
-    /// The config file, which has to exist.
-    fn config(&self, prism: &Prism) -> Result<Config, Error> {
-        if !self.has_config() {
-            return Err(Error::Usage(format!(
-                "there is no {DEFAULT_CONFIG} here; write one with `prism init`, or give --config FILE or --rpc URL"
-            )));
-        }
-        let file = self.config.as_deref().unwrap_or(Path::new(DEFAULT_CONFIG));
-        if file.to_string_lossy().contains("://") {
-            return Err(Error::Usage("--config takes a file; for an endpoint, use --rpc".into()));
-        }
-        prism.load(file, self.database_url.as_deref())
-    }
-
-    /// For a command that needs only the database.
-    fn config_if_any(&self, prism: &Prism) -> Result<Config, Error> {
-        if self.has_config() { self.config(prism) } else { self.database_only() }
-    }
-
-    fn database_only(&self) -> Result<Config, Error> {
-        Ok(Config::without_file(self.database_url.as_deref())?)
-    }
-
-    fn has_config(&self) -> bool {
-        self.config.is_some() || Path::new(DEFAULT_CONFIG).exists()
-    }
 }
 
 fn rpc_flag(urls: &[String]) -> Result<RpcConfig, Error> {

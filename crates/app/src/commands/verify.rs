@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use prism_domain::{
-    StoredNetwork,
+    Checkpoint, StoredNetwork,
     ports::{ChainSource, NetworkRegistry},
 };
 use prism_infra_rpc::RpcSource;
@@ -27,7 +27,7 @@ pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) ->
         args.project.database_only()?
     };
     let storage = Storage::existing(&config).await?;
-    let mut differing = 0;
+    let (mut differing, mut compared) = (0, false);
     for (network, source, contracts) in subjects(&args, &config, prism, &storage.database).await? {
         let (name, position) = (&network.spec.name, network.position);
         let lowest = contracts
@@ -37,11 +37,25 @@ pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) ->
         let first = args.from.map_or(0, |from| from.0).max(lowest);
         let last = position.tip.map(|tip| tip.number.min(args.to.map_or(u64::MAX, |to| to.0)));
         let Some(last) = last.filter(|last| *last >= first) else {
-            return Err(Error::Usage(format!(
-                "`{name}` has no stored block in that range; see `prism status`"
-            )));
+            terminal.say(format_args!("{name}: no stored block is in that range"));
+            continue;
         };
+        compared = true;
         let store = storage.database.chain(network.spec.chain_id);
+        for Checkpoint { contract, fingerprint, .. } in store.checkpoints().await?.1 {
+            match contracts.iter().find(|it| it.contract.name == contract) {
+                Some(tracked) if *tracked.fingerprint == *fingerprint => {}
+                Some(_) => {
+                    return Err(Error::Usage(format!(
+                        "contract `{contract}` was indexed with another definition than the config's; \
+                         change it back, or run `prism reindex --contract {contract}`"
+                    )));
+                }
+                None => terminal.say(format_args!(
+                    "{name}: contract `{contract}` is left out, since no config defines it"
+                )),
+            }
+        }
         if args.recount_accounts {
             store.recount_accounts().await?;
         }
@@ -53,10 +67,10 @@ pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) ->
         print(&network, &findings, terminal);
         differing += findings.len();
     }
-    if differing == 0 {
-        Ok(())
-    } else {
-        Err(Error::Failed(format!("blocks that differ from the chain: {differing}")))
+    match differing {
+        0 if compared => Ok(()),
+        0 => Err(Error::Usage("there is nothing to compare; see `prism status`".into())),
+        _ => Err(Error::Failed(format!("blocks that differ from the chain: {differing}"))),
     }
 }
 

@@ -27,6 +27,7 @@ pub(crate) use network::Network;
 use network::NetworkSection;
 use prism_domain::SecretUrl;
 use serde::Deserialize;
+pub use sinks::SinkContext;
 pub(crate) use sinks::SinkTypes;
 pub(crate) use stream::Stream;
 use values::{BadValue, ListenAddress, Parsed};
@@ -117,7 +118,7 @@ pub(crate) struct ApiSection {
     /// Absent: `PRISM_API_LISTEN`, or 127.0.0.1:3000, or a free port if that is taken.
     pub listen: Option<Parsed<ListenAddress>>,
     /// When set, a bearer token guards everything but /health and /ready.
-    pub token: Option<Parsed<prism_domain::Secret>>,
+    pub token: Option<prism_domain::Secret>,
 }
 
 /// What to run after a rollback, before indexing resumes.

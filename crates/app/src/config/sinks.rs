@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use prism_domain::ports::{Sink, SinkError};
+use prism_domain::{
+    Name,
+    ports::{Sink, SinkError},
+};
 use serde::de::{DeserializeOwned, Error};
 
 use super::{Mistake, Node, suggest};
@@ -10,7 +13,17 @@ use super::{Mistake, Node, suggest};
 /// Each is a cargo feature of the same name.
 const BUILT_IN: [&str; 6] = ["webhook", "kafka", "sns", "redis", "rabbitmq", "csv"];
 
-type Maker = dyn Fn(&Node, &Path) -> Result<Arc<dyn Sink>, Mistake> + Send + Sync;
+/// What a sink is told, besides its own keys.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct SinkContext<'a> {
+    /// The name of its stream.
+    pub stream: &'a Name,
+    /// The config's folder, which relative paths start from.
+    pub folder: &'a Path,
+}
+
+type Maker = dyn Fn(&Node, SinkContext) -> Result<Arc<dyn Sink>, Mistake> + Send + Sync;
 
 #[derive(Clone, Default)]
 pub(crate) struct SinkTypes(BTreeMap<String, Arc<Maker>>);
@@ -19,10 +32,10 @@ impl SinkTypes {
     pub(crate) fn add<Options: DeserializeOwned, S: Sink + 'static>(
         &mut self,
         name: &str,
-        make: impl Fn(Options, &Path) -> Result<S, SinkError> + Send + Sync + 'static,
+        make: impl Fn(Options, SinkContext) -> Result<S, SinkError> + Send + Sync + 'static,
     ) {
-        let maker = move |keys: &Node, folder: &Path| {
-            Ok(Arc::new(make(Options::deserialize(keys)?, folder).map_err(Mistake::custom)?) as _)
+        let maker = move |keys: &Node, context: SinkContext| {
+            Ok(Arc::new(make(Options::deserialize(keys)?, context).map_err(Mistake::custom)?) as _)
         };
         self.0.insert(name.to_lowercase(), Arc::new(maker));
     }
@@ -35,10 +48,10 @@ impl SinkTypes {
         &self,
         name: &str,
         keys: &Node,
-        folder: &Path,
+        context: SinkContext,
     ) -> Result<Arc<dyn Sink>, Mistake> {
         let message = match self.0.get(name) {
-            Some(make) => return make(keys, folder),
+            Some(make) => return make(keys, context),
             None if BUILT_IN.contains(&name) => format!(
                 "this prism was built without the `{name}` feature; install it with `--features {name}`"
             ),

@@ -2,12 +2,12 @@
 
 use std::{fmt, path::Path, sync::Arc};
 
-use prism_domain::{Delivery, IndexSettings, Name, StreamStart, Subscription, Table, ports::Sink};
+use prism_domain::{Delivery, Name, StreamStart, Subscription, Table, ports::Sink};
 use serde::Deserialize;
 
 use super::{
-    Invalid, Mistake, Network, Node, SinkTypes, StartBlock, filter::FilterSection, find_network,
-    suggest, values::Parsed,
+    Invalid, Mistake, Network, Node, SinkContext, SinkTypes, StartBlock, filter::FilterSection,
+    find_network, suggest, values::Parsed,
 };
 
 /// Any other key is its sink's.
@@ -65,22 +65,10 @@ enum DeliveryWord {
     Finalized,
 }
 
-fn is_indexed(table: Table, index: &IndexSettings) -> bool {
-    match table {
-        Table::Blocks => true,
-        Table::Transactions | Table::FailedTransactions | Table::LargeTransfers => {
-            index.transactions
-        }
-        Table::TokenTransfers => index.token_transfers,
-        Table::Logs => index.logs,
-    }
-}
-
 /// Adds what `name` stands for on `network`. Returns whether that is anything.
 fn include(subscription: &mut Subscription, network: &Network, name: &str) -> bool {
-    if let Some(table) = Table::ALL
-        .into_iter()
-        .find(|table| table.as_str() == name && is_indexed(*table, &network.index))
+    if let Some(table) =
+        Table::ALL.into_iter().find(|table| table.as_str() == name && network.index.fills(*table))
     {
         subscription.tables.insert(table);
         return true;
@@ -107,7 +95,7 @@ fn includable(networks: &[&Network]) -> Vec<String> {
     let of_network = |network: &&Network| {
         let tables = Table::ALL
             .into_iter()
-            .filter(|table| is_indexed(*table, &network.index))
+            .filter(|table| network.index.fills(*table))
             .map(|table| table.to_string());
         let contracts = network.contracts.iter().map(|contract| &contract.definition);
         let events = contracts
@@ -132,7 +120,9 @@ impl Stream {
     ) -> Result<Self, Mistake> {
         let section = StreamSection::deserialize(node)?;
         let kind = section.kind.0.as_str().to_lowercase();
-        let sink = types.make(&kind, &node.without(KEYS), folder).map_err(|mut mistake| {
+        let name = section.name.as_ref().unwrap_or(&section.kind).0.clone();
+        let context = SinkContext { stream: &name, folder };
+        let sink = types.make(&kind, &node.without(KEYS), context).map_err(|mut mistake| {
             let common = suggest(&mistake.key, KEYS);
             if mistake.message.starts_with("unknown key; expected") && common.starts_with("did") {
                 mistake.message = format!("unknown key; {common}");
@@ -142,7 +132,7 @@ impl Stream {
         let subscriptions = section
             .subscriptions(networks)
             .map_err(|invalid| node.mistake(&invalid.key, invalid.message))?;
-        Ok(Self { name: section.name.unwrap_or(section.kind).0, sink, subscriptions })
+        Ok(Self { name, sink, subscriptions })
     }
 }
 

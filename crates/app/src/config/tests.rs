@@ -184,3 +184,37 @@ fn an_abi_is_read_however_it_was_saved() {
         );
     }
 }
+
+#[test]
+fn a_config_is_read_however_it_was_saved_or_typed() {
+    const USDC: &str = "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48";
+    let clean = format!(
+        "networks:\n  - name: a\n    rpc: [http://localhost:1]\n    start_block: 19000000\n    \
+         large_transfer_threshold: 1000000000000\ncontracts:\n  - name: C\n    address: ['{USDC}']\n    events: ['E()']\n"
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let load = |bytes: &[u8]| {
+        std::fs::write(folder.path().join("prism.yaml"), bytes).unwrap();
+        let config = Config::load(&folder.path().join("prism.yaml"), None, &SinkTypes::default());
+        config.map(|config| format!("{:?}", config.networks)).map_err(|error| error.to_string())
+    };
+    let expected = load(clean.as_bytes()).unwrap();
+    assert!(expected.contains("At(19000000)"), "{expected}");
+
+    let utf16: Vec<_> =
+        [0xfeff].into_iter().chain(clean.encode_utf16()).flat_map(u16::to_le_bytes).collect();
+    assert_eq!(load(&utf16).as_ref(), Ok(&expected));
+    for variant in [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        format!("---\n{}\n\n...\n", clean.replace('\n', "  \n")),
+        clean.trim_end().to_owned(),
+        clean.replace(['[', ']', '\''], ""),
+        clean.replace(USDC, &USDC.to_lowercase()),
+        clean.replace("19000000", "19_000_000").replace("1000000000000", "\"1000 gwei\""),
+        clean.replace("19000000", "'19000000'").replace("1000000000000", "0.000001 ether"),
+    ] {
+        assert_eq!(load(variant.as_bytes()).as_ref(), Ok(&expected), "{variant}");
+    }
+    let tabbed = load(clean.replace("    ", "\t").as_bytes()).unwrap_err();
+    assert!(tabbed.contains("prism.yaml:") && tabbed.contains("found a tab"), "{tabbed}");
+}

@@ -19,10 +19,11 @@ use crate::follow::{Pace, Tally, failure_condition};
 const TARGET_LOGS: u64 = 6_000;
 const FIRST_SPAN: u64 = 16;
 const MAX_SPAN: u64 = 1_000_000;
-const HOLD: u32 = 64;
+/// How long the span stays as it is, after an endpoint has cut a range short.
+const HOLD_BATCHES: u32 = 64;
 const IN_FLIGHT: usize = 4;
 /// A contract this close to where it may go has caught up.
-const LEVEL: u64 = 64;
+const CAUGHT_UP_WITHIN: u64 = 64;
 
 /// Where a contract stands.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -122,9 +123,9 @@ impl CatchUp {
             .min(self.end_block.map_or(u64::MAX, |end| end + 1));
         let reach = goal.min(position.tip.map_or(0, |tip| tip.number + 1));
         self.progress.short_of_end = distance > 0 && self.end_block.is_some_and(|end| goal <= end);
-        self.progress.level &= next + LEVEL >= goal;
+        self.progress.level &= next + CAUGHT_UP_WITHIN >= goal;
         if next >= reach {
-            if !self.progress.level && position.tip.is_some() && next + LEVEL >= goal {
+            if !self.progress.level && position.tip.is_some() && next + CAUGHT_UP_WITHIN >= goal {
                 self.store.finish_catching_up(&contract).await?;
                 self.progress.level = true;
             }
@@ -179,7 +180,7 @@ impl CatchUp {
             + batch.children.len();
         let fitting = (covered * TARGET_LOGS / (logs as u64).max(1)).clamp(1, MAX_SPAN);
         (self.span, self.held) = match self.held {
-            _ if batch.range != *asked => (fitting.min(covered), HOLD),
+            _ if batch.range != *asked => (fitting.min(covered), HOLD_BATCHES),
             0 => (fitting.min(self.span.max(covered * 4)), 0),
             held => (fitting.min(self.span), held - 1),
         };

@@ -14,6 +14,8 @@ use prism_domain::{
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::config::Config;
+
 #[derive(Clone)]
 pub(crate) struct Callbacks {
     list: Vec<Arc<dyn ReorgCallback>>,
@@ -80,8 +82,20 @@ impl Callbacks {
 /// The config's `on_reorg.command`. It gets the reorg message on standard input, and no shell.
 pub(crate) struct CommandCallback {
     pub program: PathBuf,
-    pub arguments: Vec<String>,
-    pub folder: PathBuf,
+    arguments: Vec<String>,
+    folder: PathBuf,
+}
+
+impl CommandCallback {
+    pub(crate) fn configured(config: &Config) -> std::io::Result<Option<Self>> {
+        let Some((program, arguments)) = config.on_reorg.command.split_first() else {
+            return Ok(None);
+        };
+        let folder = std::path::absolute(config.folder.join("."))?;
+        // A bare name is looked up on the PATH.
+        let program = if program.contains('/') { folder.join(program) } else { program.into() };
+        Ok(Some(Self { program, arguments: arguments.to_vec(), folder }))
+    }
 }
 
 /// Kills what a command has started, if it is given up on.

@@ -11,7 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 /// Enough to hide 50 ms of latency at several hundred blocks a second.
-const IN_FLIGHT: usize = 32;
+const IN_FLIGHT: usize = 64;
 const HEADERS_AT_ONCE: u64 = 100;
 /// The weight of fetched blocks that may wait for room in the batch.
 const BUFFER_BYTES: usize = 6 << 20;

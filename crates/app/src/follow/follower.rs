@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::FutureExt;
 use prism_domain::{
     Activity, BatchLimits, BatchService, BlockNumber, ChainError, Condition, Epoch,
     FinalityTracker, Header, NetworkSpec, Position, Reorg, ReorgCoordinator, ReorgHandler, Verdict,
@@ -396,7 +397,11 @@ impl Follower {
     }
 }
 
-fn spawn(write: prism_domain::Write) -> prism_domain::Write {
+fn spawn(mut write: prism_domain::Write) -> prism_domain::Write {
+    // Tasks start in any order, so the write takes its place in the store's queue here.
+    if let Some(outcome) = write.as_mut().now_or_never() {
+        return Box::pin(std::future::ready(outcome));
+    }
     let task = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(write));
     Box::pin(async {
         task.await.unwrap_or_else(|panic| Err(StoreError::Unavailable(panic.to_string())))

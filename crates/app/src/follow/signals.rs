@@ -62,12 +62,12 @@ pub(super) async fn supervise(
         };
         let error = tokio::select! {
             error = source.listen(&emit) => error,
-            () = silence(&heard, &mut progress) => SignalError("it is silent while the chain grows".into()),
+            () = silence(&heard, &mut progress) => SignalError::new("it is silent while the chain grows"),
         };
         if heard.into_inner() > 0 {
             backoff = Backoff::up_to(LONGEST_PAUSE);
         }
-        if complaints.is_due(&error.0) {
+        if complaints.is_due(&error.to_string()) {
             tracing::warn!(socket = %source.label(), "reconnecting, and polling meanwhile: {error}");
         }
         sleep(backoff.next()).await;

@@ -21,8 +21,8 @@ use crate::follow::Complaints;
 
 /// Work pauses this long before its lease could be taken.
 const MARGIN: Duration = Duration::from_secs(1);
-/// After an outage this long, connections may lead nowhere, so work starts afresh.
-const LONG_OUTAGE: Duration = Duration::from_secs(15);
+/// A slow disk only pauses the work. After this long, the connection is given up.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 pub(crate) struct Keeper {
     membership: Arc<dyn Membership>,
@@ -49,21 +49,31 @@ impl Keeper {
 
     /// Runs until it is dropped, or the store refuses this instance.
     pub(crate) async fn run(&self) -> Result<Infallible, StoreError> {
-        let mut complaints = Complaints::default();
+        let (mut complaints, mut cut_off) = (Complaints::default(), false);
         loop {
-            let reason = match timeout(LEASE_TERM, self.tend()).await {
+            let round = async {
+                // Workers may be waiting on dead connections, and the server on theirs.
+                if cut_off {
+                    self.membership.leave().await?;
+                    cut_off = false;
+                }
+                self.tend().await
+            };
+            let failure = match timeout(PATIENCE, round).await {
                 Ok(Ok(())) => None,
                 Ok(Err(refusal @ StoreError::Refused(_))) => return Err(refusal),
                 Ok(Err(error)) => Some(error.to_string()),
                 Err(_) => Some("the database does not answer".to_owned()),
             };
-            if let Some(reason) = reason.filter(|reason| complaints.is_due(reason)) {
-                tracing::warn!("can't tend the leases: {reason}");
+            if let Some(reason) = failure {
+                if complaints.is_due(&reason) {
+                    tracing::warn!("can't renew the leases: {reason}");
+                }
+                if !self.standing.borrow().is_trusted() {
+                    self.standing.send_replace(Standing::default());
+                    cut_off = true;
+                }
             }
-            self.standing.send_if_modified(|standing| {
-                standing.lapsed_for() > LONG_OUTAGE
-                    && !std::mem::take(&mut standing.held).is_empty()
-            });
             sleep(CHECK_IN_PERIOD).await;
         }
     }

@@ -3,7 +3,10 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use prism_domain::{NetworkStatus, Relayed, ports::StoreError};
+use prism_domain::{
+    NetworkStatus, Relayed,
+    ports::{Backlog, Page, StoreError},
+};
 use tokio::time::sleep;
 
 use crate::{contracts::ContractProgress, follow::NetworkTask, relay::RelayTask};
@@ -59,15 +62,28 @@ impl NetworkTask {
 
 impl RelayTask {
     pub(crate) async fn stand_by(&self) -> Infallible {
+        if !self.awaited {
+            return std::future::pending().await;
+        }
         loop {
-            let statuses = self.store.stream_statuses().await.unwrap_or_default();
-            let status =
-                statuses.iter().find(|it| it.stream == self.stream && it.network == self.network);
-            let position = self.progress.borrow().position;
-            if let Some((status, position)) = status.zip(position) {
-                self.publish(Relayed { position, cursor: status.cursor, idle: status.lag == 0 });
+            if let Ok(Some(relayed)) = self.peek().await {
+                self.publish(relayed);
             }
             sleep(POLL).await;
         }
+    }
+
+    /// What the owner's next step would find.
+    async fn peek(&self) -> Result<Option<Relayed>, StoreError> {
+        // Reading would create the cursor, which is the owner's to do.
+        let (Some(chain_id), true) = (self.chain_id().await, self.has_cursor().await) else {
+            return Ok(None);
+        };
+        let page = self.store.outbox(&self.stream, chain_id).read(&self.subscription, 1).await?;
+        Ok(page.map(|Page { position, cursor, backlog, .. }| Relayed {
+            position,
+            cursor,
+            idle: matches!(backlog, Backlog::Empty),
+        }))
     }
 }

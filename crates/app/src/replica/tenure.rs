@@ -1,13 +1,8 @@
 //! Doing a duty exactly while this instance has its lease.
 
 use std::{
-    collections::BTreeMap,
-    convert::Infallible,
-    future::poll_fn,
-    pin::pin,
-    sync::Arc,
-    task::Poll,
-    time::{Duration, Instant},
+    collections::BTreeMap, convert::Infallible, future::poll_fn, pin::pin, sync::Arc, task::Poll,
+    time::Instant,
 };
 
 use prism_domain::{
@@ -26,8 +21,8 @@ pub(super) struct Standing {
 }
 
 impl Standing {
-    pub(super) fn lapsed_for(&self) -> Duration {
-        self.trusted_until.map_or(Duration::MAX, |until| until.elapsed())
+    pub(super) fn is_trusted(&self) -> bool {
+        self.trusted_until.is_some_and(|until| Instant::now() < until)
     }
 }
 
@@ -95,7 +90,7 @@ impl Tenure {
         let (mut work, mut standing) = (pin!(work), self.standing.subscribe());
         while self.lease() == Some(lease) {
             let trusted = poll_fn(|context| {
-                let in_term = self.standing.borrow().lapsed_for().is_zero();
+                let in_term = self.standing.borrow().is_trusted();
                 match in_term && self.lease() == Some(lease) {
                     true => work.as_mut().poll(context),
                     false => Poll::Pending,

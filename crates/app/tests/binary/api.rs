@@ -378,3 +378,23 @@ async fn the_page_asks_for_the_token_and_shows_a_reorg_as_it_happens() {
         .await;
     assert_eq!(browser.run("return document.querySelector('#planted')").await, Value::Null);
 }
+
+#[tokio::test]
+async fn a_table_that_is_not_indexed_is_named_rather_than_empty() {
+    let (db, node) = (TestDatabase::new().await, node(9).await);
+    let project = Project::following(&db, &node, "index: token_transfers", "");
+    let prism = project.start("run");
+    let served = Served { url: prism.api_url().await, prism, project, node, db };
+    served.await_head().await;
+    let hash = prism_domain::B256::ZERO;
+    for (route, table) in [
+        (format!("transactions/{hash}"), "transactions"),
+        ("large-transfers".into(), "large_transfers"),
+        (format!("accounts/{}", Traffic::account(1)), "accounts"),
+    ] {
+        let error = format!("the network's `index` leaves out {table}");
+        assert_eq!(served.get(&route).await, (404, json!({ "error": error })));
+    }
+    assert_eq!(served.get("token-transfers").await.0, 200);
+    assert_eq!(served.get("stats?limit=1").await.0, 400);
+}

@@ -1,4 +1,4 @@
-//! `demo`, `migrate`, `verify` and `rollback`.
+//! The commands besides `run`.
 
 use crate::{
     project::{Project, node},
@@ -78,6 +78,38 @@ async fn verify_names_each_block_whose_values_differ() {
     db.execute("UPDATE accounts SET sent_count = sent_count + 1 WHERE first_block <= 5").await;
     assert!(project.run("verify --to 19", 1).await.stdout().contains("differs in accounts"));
     project.run("verify --to 19 --recount-accounts", 0).await;
+}
+
+#[tokio::test]
+async fn verify_says_what_it_did_not_compare() {
+    let (db, node) = (TestDatabase::new().await, node(5).await);
+    let defining = |event| {
+        Project::following(
+            &db,
+            &node,
+            "end_block: 5",
+            &format!("contracts: {{ name: T, events: {event} }}"),
+        )
+    };
+    let project = defining("Ping()");
+    project.run("run", 0).await;
+    let without_config = project.run(&format!("verify --rpc {}", node.url()), 0).await;
+    assert!(without_config.stdout().contains("contract `T` is left out"));
+    project.run("verify --from 6", 2).await.assert_logged("nothing to compare");
+    defining("Pong()").run("verify", 2).await.assert_logged("another definition");
+}
+
+#[tokio::test]
+async fn check_tries_the_callback_and_only_the_blocks_that_are_still_needed() {
+    let (db, node) = (TestDatabase::new().await, node(5).await);
+    Project::following(&db, &node, "end_block: 5", "").run("run", 0).await;
+    let pruned = prism_testkit::Effect::Result(().into());
+    node.inject(prism_testkit::Fault::on("eth_getBlockByNumber", pruned).with_param("0x0"));
+    let project = Project::following(&db, &node, "", "on_reorg: { command: ./hook.sh }");
+    project.write("hook.sh", "#!/bin/sh\n");
+    let report = project.run("check", 1).await.stdout();
+    assert!(report.contains("hook.sh is missing, or not executable"), "{report}");
+    assert!(report.contains("serves block 5 whole"), "{report}");
 }
 
 #[tokio::test]

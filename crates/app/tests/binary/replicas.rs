@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     pgbouncer::PgBouncer,
     project::{Prism, Project, node},
-    servers::Receiver,
+    servers::{Gate, Receiver},
     streams::await_delivered,
     support::{DEFAULT_TABLES, TestDatabase, eventually},
 };
@@ -60,8 +60,13 @@ impl Site {
         await_delivered(&self.receiver, &chain, chain.head().number).await;
     }
 
-    /// Makes `change`, and stops `owner` in the transaction that then writes to `table`.
-    async fn freeze(&self, owner: &Prism, table: &str, change: fn(&mut SimChain)) {
+    /// Makes `change`, and calls `interrupt` during the transaction that then writes to `table`.
+    async fn while_writing(
+        &self,
+        table: &str,
+        change: fn(&mut SimChain),
+        interrupt: impl FnOnce(),
+    ) {
         let mut obstacle = self.db.pool.begin().await.unwrap();
         let lock = sqlx::AssertSqlSafe(format!("LOCK {table} IN EXCLUSIVE MODE"));
         sqlx::raw_sql(lock).execute(&mut *obstacle).await.unwrap();
@@ -71,7 +76,7 @@ impl Site {
              AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
         );
         self.db.await_text(&blocked, 1).await;
-        owner.signal(Signal::SIGSTOP);
+        interrupt();
         obstacle.rollback().await.unwrap();
     }
 
@@ -90,7 +95,12 @@ impl Site {
 
     async fn survives_freezing(&self) {
         let [first, second] = self.start_pair().await;
-        self.freeze(&first, "reorgs", |chain| drop(chain.reorg(5, 7))).await;
+        self.while_writing(
+            "reorgs",
+            |chain| drop(chain.reorg(5, 7)),
+            || first.signal(Signal::SIGSTOP),
+        )
+        .await;
         self.await_owner(&second).await;
         self.assert_converges().await;
         self.node.update(|chain| chain.reorg(9, 12));
@@ -105,7 +115,8 @@ impl Site {
         assert_eq!(self.db.text(reorgs).await, "25+5 23+9");
 
         // No timeout of the server's ends a `COPY` that waits for its rows.
-        self.freeze(&second, "blocks", |chain| chain.mine(3)).await;
+        self.while_writing("blocks", |chain| chain.mine(3), || second.signal(Signal::SIGSTOP))
+            .await;
         self.await_owner(&first).await;
         self.node.update(|chain| chain.reorg(4, 6));
         self.assert_converges().await;
@@ -217,5 +228,35 @@ async fn a_standby_serves_the_owners_position_and_all_stop_at_a_newer_schema() {
     for prism in [&mut owner, &mut standby] {
         prism.exits_with(1).await;
         prism.assert_logged("upgrade prism");
+    }
+}
+
+#[tokio::test]
+async fn a_lone_instance_goes_on_after_its_connections_fall_silent() {
+    let site = Site::new().await;
+    let mut url = reqwest::Url::parse(&site.db.url).unwrap();
+    let gate = Gate::to(url.port().unwrap()).await;
+    url.set_port(Some(gate.port)).unwrap();
+    let _prism = site.project.start(&format!("run --database-url {url}"));
+    site.assert_converges().await;
+    site.while_writing("blocks", |chain| chain.mine(3), || gate.black_hole.send_replace(())).await;
+    site.assert_converges().await;
+}
+
+#[tokio::test]
+async fn a_halt_ends_each_bounded_run_though_the_others_stream_trails() {
+    let (db, node, receiver) = (TestDatabase::new().await, node(30).await, Receiver::start().await);
+    let sections = format!(
+        "contracts: {{ name: T, events: 'Ping()', reorg_safe_distance: 5 }}\nstreams: [{}, {}]",
+        receiver.stream("name: a"),
+        receiver.stream("name: b")
+    );
+    let project = Project::following(&db, &node, "end_block: 90, finality: 2", &sections);
+    let pair = [0; 2].map(|_| project.start("run"));
+    db.await_text("SELECT count(DISTINCT instance) FROM leases", 2).await;
+    db.await_text("SELECT finalized_block FROM networks", 28).await;
+    node.update(|chain| chain.reorg(9, 10));
+    for mut prism in pair {
+        prism.exits_with(3).await;
     }
 }

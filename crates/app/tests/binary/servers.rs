@@ -58,6 +58,8 @@ impl Drop for Server {
 pub(crate) struct Gate {
     pub port: u16,
     pub shut: watch::Sender<bool>,
+    /// Makes the open connections carry nothing more, with neither end told.
+    pub black_hole: watch::Sender<()>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -66,20 +68,28 @@ impl Gate {
         let (listener, shut) =
             (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::Sender::new(false));
         let (port, state) = (listener.local_addr().unwrap().port(), shut.subscribe());
+        let black_hole = watch::Sender::new(());
+        let holes = black_hole.clone();
         let task = tokio::spawn(async move {
             while let Ok((mut near, _)) = listener.accept().await {
                 let (mut far, mut state) =
                     (TcpStream::connect(("127.0.0.1", server)).await.unwrap(), state.clone());
+                let mut hole = holes.subscribe();
+                near.set_nodelay(true).and(far.set_nodelay(true)).unwrap();
                 tokio::spawn(async move {
-                    tokio::select! {
+                    let silenced = tokio::select! {
                         biased;
-                        _ = state.wait_for(|shut| *shut) => {}
-                        _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
+                        _ = state.wait_for(|shut| *shut) => false,
+                        Ok(()) = hole.changed() => true,
+                        _ = tokio::io::copy_bidirectional(&mut near, &mut far) => false,
+                    };
+                    if silenced {
+                        std::future::pending().await
                     }
                 });
             }
         });
-        Self { port, shut, _task: AbortOnDropHandle::new(task) }
+        Self { port, shut, black_hole, _task: AbortOnDropHandle::new(task) }
     }
 }
 

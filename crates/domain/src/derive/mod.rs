@@ -16,6 +16,7 @@ impl BlockRows {
             for log in &block.logs {
                 token_transfers::decode(log, &mut rows.token_transfers);
             }
+            rows.token_transfers.shrink_to_fit();
         }
         if index.logs {
             rows.logs = block.logs;

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::{BlockNumber, BlockRef, ChainId, Epoch, Name, U256};
+use super::{BlockNumber, BlockRef, ChainId, Epoch, Name, Table, U256};
 
 /// Which tables a network fills. It is stored with the data, and can't change afterwards.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,6 +56,18 @@ impl IndexSettings {
         }
     }
 
+    /// Whether `table` gets rows.
+    pub fn fills(&self, table: Table) -> bool {
+        match table {
+            Table::Blocks => true,
+            Table::Transactions | Table::FailedTransactions | Table::LargeTransfers => {
+                self.transactions
+            }
+            Table::TokenTransfers => self.token_transfers,
+            Table::Logs => self.logs,
+        }
+    }
+
     /// Whether transactions and receipts have to be fetched, or headers are enough.
     pub fn needs_bodies(&self) -> bool {
         self.transactions || self.token_transfers || self.logs
@@ -97,10 +109,12 @@ pub struct Position {
     /// The newest block that is final.
     pub finalized: Option<BlockNumber>,
     /// Whether a node has ever served the finality tag.
+    #[doc(hidden)]
     pub tag_served: bool,
     /// How many reorgs have been recorded.
     pub epoch: Epoch,
     /// The newest reorg whose `on_reorg` callbacks have all run.
+    #[doc(hidden)]
     pub settled_epoch: Epoch,
 }
 

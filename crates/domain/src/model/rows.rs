@@ -83,6 +83,7 @@ impl BlockRows {
     }
 
     /// About how many bytes of memory the rows take, for queues that are bounded in bytes.
+    #[doc(hidden)]
     pub fn weight(&self) -> usize {
         let inputs = self.transactions.iter().filter_map(|tx| tx.input.as_ref());
         size_of::<Self>()

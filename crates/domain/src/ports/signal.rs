@@ -9,7 +9,8 @@ use crate::{BlockNumber, BlockRef};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Signal {
-    /// The chain has a new head.
+    /// The chain has a new head, on any branch. It is all that a source needs to send: the others
+    /// only name the `source` of the reorg that is found.
     NewHead,
     /// A log of this block was withdrawn.
     RemovedLog(BlockRef),
@@ -23,7 +24,14 @@ pub enum Signal {
 /// Why a connection to a signal source ended. The text holds no secret.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{0}")]
-pub struct SignalError(pub String);
+pub struct SignalError(String);
+
+impl SignalError {
+    /// `message` is what the operator reads.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
 
 /// Pushes [`Signal`]s, so that prism needn't wait for its next poll.
 #[async_trait]

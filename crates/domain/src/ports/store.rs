@@ -44,7 +44,8 @@ pub trait EvmBlockRepository: Send + Sync {
 pub trait BlockWriter: Send + Sync {
     /// Stores every row of `segment` and moves the tip, together or not at all.
     /// A conflict unless the segment starts on the stored tip or, with none, at the start block.
-    /// A call may overlap the one whose segment it builds on; they commit in the order of calling.
+    /// A call may overlap the one whose segment it builds on; they commit in the order in which
+    /// they were first polled.
     async fn append(&self, segment: &Segment) -> Result<(), StoreError>;
 }
 

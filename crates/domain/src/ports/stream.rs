@@ -11,9 +11,14 @@ use crate::{
 /// A destination did not confirm a message. The text holds no secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct SinkError(pub String);
+pub struct SinkError(String);
 
 impl SinkError {
+    /// `message` is what the operator reads.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+
     /// The message of the error at the bottom of `error`'s chain, which tends to be the useful one.
     pub fn caused_by(error: &dyn std::error::Error) -> Self {
         error.source().map_or_else(|| Self(error.to_string()), Self::caused_by)
@@ -23,7 +28,7 @@ impl SinkError {
 /// A stream's destination.
 ///
 /// Making one does no I/O, since its destination may be down. Calls for one network never
-/// overlap; calls for different networks may.
+/// overlap; calls for different networks may. A call may be dropped at any point.
 #[async_trait]
 pub trait Sink: Send + Sync {
     /// Delivers `messages`, which are all of one network, in order and within a deadline.

@@ -45,12 +45,12 @@ impl<'a> Event<'a> {
                 .chain(rows.token_transfers.iter().map(Self::TokenTransfer))
                 .chain(block.events.iter().map(|(contract, event)| Self::Contract(contract, event)))
                 .collect();
-        events.sort_by_key(Self::position);
+        events.sort_by_key(Self::place);
         events
     }
 
     /// Its transaction's index and its log's, as far as it has them.
-    fn position(&self) -> (Option<u32>, Option<u64>) {
+    fn place(&self) -> (Option<u32>, Option<u64>) {
         match self {
             Self::Block(_) => (None, None),
             Self::Transaction(tx) => (Some(tx.index), None),
@@ -76,7 +76,7 @@ impl<'a> Event<'a> {
 
     /// Text that no other event on the canonical chain has.
     pub fn key(&self, chain_id: ChainId, block_number: u64) -> String {
-        let (tx_index, log_index) = self.position();
+        let (tx_index, log_index) = self.place();
         let last = match self {
             Self::TokenTransfer(transfer) => Some(transfer.batch_index.to_string()),
             Self::Contract(contract, _) => Some(contract.to_string()),

@@ -52,6 +52,18 @@ pub struct Message {
     pub body: String,
 }
 
+impl Message {
+    /// A message to test a sink with. prism makes the real ones.
+    pub fn new(
+        id: impl Into<String>,
+        kind: MessageKind,
+        network: Name,
+        body: impl Into<String>,
+    ) -> Self {
+        Self { id: id.into(), kind, network, body: body.into() }
+    }
+}
+
 /// What an `on_reorg` callback is told.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -64,6 +76,20 @@ pub struct ReorgNotice {
     pub reorg: Reorg,
     /// The reorg message, whole, as JSON.
     pub message: String,
+}
+
+impl ReorgNotice {
+    /// A notice to test a callback with. prism makes the real ones.
+    pub fn new(network: Name, chain_id: ChainId, reorg: Reorg) -> Self {
+        Composer { scope: String::new(), network, chain_id, max_bytes: usize::MAX }.notice(reorg)
+    }
+}
+
+/// Which of a reorg's lists an item belongs to.
+#[derive(Clone, Copy, PartialEq)]
+enum Retracted {
+    Block,
+    Transaction,
 }
 
 /// Writes one stream's messages about one network.
@@ -133,16 +159,24 @@ impl Composer {
     /// A reorg, in as many parts as it takes. Each part is enough to retract by.
     pub fn reorg(&self, reorg: &Reorg) -> Vec<Message> {
         let blocks = reorg.orphaned_blocks.iter().map(|block| {
-            (true, format!(r#"{{"block_number":{},"block_hash":"{}"}}"#, block.number, block.hash))
+            (
+                Retracted::Block,
+                format!(r#"{{"block_number":{},"block_hash":"{}"}}"#, block.number, block.hash),
+            )
         });
         let items: Vec<_> = blocks
-            .chain(reorg.invalidated_tx_hashes.iter().map(|hash| (false, format!("\"{hash}\""))))
+            .chain(
+                reorg
+                    .invalidated_tx_hashes
+                    .iter()
+                    .map(|hash| (Retracted::Transaction, format!("\"{hash}\""))),
+            )
             .collect();
         let mut offset = 0;
-        let part = |part: &[(bool, String)]| {
-            let list = |of_blocks| {
+        let part = |part: &[(Retracted, String)]| {
+            let list = |kind| {
                 part.iter()
-                    .filter(|item| item.0 == of_blocks)
+                    .filter(|item| item.0 == kind)
                     .map(|item| item.1.as_str())
                     .collect::<Vec<_>>()
                     .join(",")
@@ -155,8 +189,8 @@ impl Composer {
                 reorg.fork_block,
                 reorg.depth(),
                 reorg.source,
-                list(true),
-                list(false),
+                list(Retracted::Block),
+                list(Retracted::Transaction),
             );
             self.message(MessageKind::Reorg, &subject, &fields)
         };

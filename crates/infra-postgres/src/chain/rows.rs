@@ -20,10 +20,10 @@ pub(crate) async fn read(
 ) -> Result<BTreeMap<BlockNumber, BlockRows>> {
     let mut blocks = BTreeMap::new();
     for table in tables {
-        let (columns, order) = layout(*table);
+        let (columns, order) = (columns(*table), key(*table).join(", "));
         let select = query(AssertSqlSafe(format!(
             "SELECT block_number, {columns} FROM {table}
-             WHERE chain_id = $1 AND block_number BETWEEN $2 AND $3 ORDER BY block_number{order}"
+             WHERE chain_id = $1 AND block_number BETWEEN $2 AND $3 ORDER BY {order}"
         )));
         let select = select.bind(int(chain_id.0)).bind(int(*range.start())).bind(int(*range.end()));
         let mut rows = select.fetch(&mut **tx);
@@ -35,36 +35,43 @@ pub(crate) async fn read(
     Ok(blocks)
 }
 
-/// The columns to select, and the rest of the table's key.
-pub(crate) fn layout(table: Table) -> (&'static str, &'static str) {
+/// Every table's key, after `chain_id`, is a start of this.
+const KEY: [&str; 4] = ["block_number", "tx_index", "log_index", "batch_index"];
+
+pub(crate) fn key(table: Table) -> &'static [&'static str] {
     match table {
-        Table::Blocks => (
+        Table::Blocks => &KEY[..1],
+        Table::Transactions | Table::FailedTransactions | Table::LargeTransfers => &KEY[..2],
+        Table::Logs => &KEY[..3],
+        Table::TokenTransfers => &KEY,
+    }
+}
+
+/// The columns that [`add`] reads, besides `block_number`.
+pub(crate) fn columns(table: Table) -> &'static str {
+    match table {
+        Table::Blocks => {
             "block_hash, parent_hash, extract(epoch FROM block_time)::bigint AS block_time, miner,
-             gas_used, gas_limit::text, base_fee_per_gas::text, transaction_count",
-            "",
-        ),
-        Table::Transactions => (
-            "tx_index, tx_hash, from_address, to_address, value::text, nonce::text, tx_type, input,
-             gas_limit::text, gas_used, effective_gas_price::text, contract_address, success",
-            ", tx_index",
-        ),
-        Table::FailedTransactions => {
-            ("tx_index, tx_hash, from_address, to_address, value::text, gas_used", ", tx_index")
+             gas_used, gas_limit::text, base_fee_per_gas::text, transaction_count"
         }
-        Table::LargeTransfers => (
-            "tx_index, tx_hash, from_address, to_address, value::text, NULL::bigint AS gas_used",
-            ", tx_index",
-        ),
-        Table::TokenTransfers => (
+        Table::Transactions => {
+            "tx_index, tx_hash, from_address, to_address, value::text, nonce::text, tx_type, input,
+             gas_limit::text, gas_used, effective_gas_price::text, contract_address, success"
+        }
+        Table::FailedTransactions => {
+            "tx_index, tx_hash, from_address, to_address, value::text, gas_used"
+        }
+        Table::LargeTransfers => {
+            "tx_index, tx_hash, from_address, to_address, value::text, NULL::bigint AS gas_used"
+        }
+        Table::TokenTransfers => {
             "tx_index, tx_hash, log_index, batch_index, standard, token_address, from_address,
-             to_address, token_id::text, amount::text",
-            ", tx_index, log_index, batch_index",
-        ),
-        Table::Logs => (
+             to_address, token_id::text, amount::text"
+        }
+        Table::Logs => {
             "tx_index, tx_hash, log_index, address, data,
-             array_remove(ARRAY[topic0, topic1, topic2, topic3], NULL) AS topics",
-            ", tx_index, log_index",
-        ),
+             array_remove(ARRAY[topic0, topic1, topic2, topic3], NULL) AS topics"
+        }
     }
 }
 

@@ -1,9 +1,12 @@
+use std::pin::pin;
+
 use async_trait::async_trait;
+use futures_util::future::poll_immediate;
 use prism_domain::{
     Address, BlockRef, ContractBatch, Epoch, IndexSettings, Segment, StoredNetwork,
     ports::{BlockWriter, StoreError},
 };
-use tokio::sync::MutexGuard;
+use tokio::{sync::MutexGuard, task::coop::unconstrained};
 
 use super::{PgChain, accounts::Additions, load, partitions::Due};
 use crate::{
@@ -38,27 +41,30 @@ impl PgChain {
             .await
     }
 
-    /// Waits for the append before this one, and [loads](Self::load) meanwhile if it can.
+    /// Begins a transaction, and waits for the append before this one. Meanwhile it
+    /// [loads](Self::load), if it can.
     async fn take_turn(
         &self,
-        tx: &mut Tx,
         segment: &Segment,
-    ) -> Result<(MutexGuard<'_, Vec<Address>>, Option<Additions>)> {
-        if let Ok(turn) = self.turn.try_lock() {
-            return Ok((turn, None));
+    ) -> Result<(Tx, MutexGuard<'_, Vec<Address>>, Option<Additions>)> {
+        // It joins the queue before anything else, so that turns come in the order of calling.
+        let mut turn = pin!(unconstrained(self.turn.lock()));
+        if let Some(turn) = poll_immediate(&mut turn).await {
+            return Ok((self.database.write().await?, turn, None));
         }
+        let mut tx = self.database.write().await?;
         let load = async {
             let partition =
                 query("SELECT FROM partitions WHERE chain_id = $1 AND end_block > $2 LIMIT 1");
             let partition = partition.bind(self.id()).bind(int(segment.tip().number));
-            if partition.fetch_optional(&mut **tx).await?.is_none() {
+            if partition.fetch_optional(&mut *tx).await?.is_none() {
                 return Ok(None);
             }
-            let index = read_network(tx, self.chain_id).await?.spec.index;
-            self.load(tx, segment, &index).await.map(Some)
+            let index = read_network(&mut tx, self.chain_id).await?.spec.index;
+            self.load(&mut tx, segment, &index).await.map(Some)
         };
-        let (turn, loaded) = tokio::join!(self.turn.lock(), load);
-        Ok((turn, loaded?))
+        let (turn, loaded) = tokio::join!(turn, load);
+        Ok((tx, turn, loaded?))
     }
 
     pub(crate) async fn write_segment(
@@ -67,8 +73,7 @@ impl PgChain {
         contracts: &[ContractBatch],
         epoch: Option<Epoch>,
     ) -> Result<()> {
-        let mut tx = self.database.write().await?;
-        let (mut turn, loaded) = self.take_turn(&mut tx, segment).await?;
+        let (mut tx, mut turn, loaded) = self.take_turn(segment).await?;
         let StoredNetwork { spec, position } = lock_network(&mut tx, self.chain_id).await?;
         let fits = match position.tip {
             Some(tip) => segment.first().extends(tip),

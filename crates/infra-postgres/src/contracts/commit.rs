@@ -43,8 +43,10 @@ impl PgChain {
             let has_rows = !block.events.is_empty() || !block.raw_logs.is_empty();
             match stored.get(&block.id.number) {
                 Some(hash) if *hash != block.id.hash => {
-                    let message =
-                        format!("it has {hash:#} where the node's logs have block {}", block.id);
+                    let message = format!(
+                        "the stored hash is {hash:#} where the node's logs have block {}",
+                        block.id
+                    );
                     return Err(StoreError::Unavailable(message).into());
                 }
                 // That a block has no rows is worth recording only while it can be replaced.

@@ -104,7 +104,8 @@ impl ContractStore for PgChain {
                 self.forget(&mut tx, name, &stored.read::<Vec<String>>("event_tables")?).await?;
             }
             tables::create(&mut tx, &self.database, contract).await?;
-            query("INSERT INTO contracts VALUES ($1, $2, $3, $4, $5, $5)")
+            query("INSERT INTO contracts (name, chain_id, definition, event_tables, start_block, next_block)
+                   VALUES ($1, $2, $3, $4, $5, $5)")
                 .bind(name.as_str())
                 .bind(self.id())
                 .bind(definition)

@@ -108,6 +108,7 @@ impl PgOutbox {
             (range.start..=range.end - 1, Vec::from_iter(subscription.tables.iter().copied()));
         let stored = |rows: BlockRows| StoredBlock {
             epoch: Epoch(0),
+            // A block that only a contract has, or whose table isn't included, has no hash yet.
             has_header: !rows.header.hash.is_zero(),
             rows,
             events: Vec::new(),

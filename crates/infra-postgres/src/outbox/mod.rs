@@ -49,14 +49,20 @@ impl PgOutbox {
                 (head.max(position.next_block()), head.max(position.next_block()))
             }
             // A reorg may move a transaction from above this start to below it.
-            (StreamStart::Latest, Some(head)) => (
-                head.max(position.next_block()),
-                head.min(position.finalized.map_or(head.saturating_sub(64), |block| block + 1)),
-            ),
+            (StreamStart::Latest, Some(head)) => {
+                (
+                    head.max(position.next_block()),
+                    head.min(position.finalized.map_or(
+                        head.saturating_sub(self.chain_id.usual_safe_distance()),
+                        |block| block + 1,
+                    )),
+                )
+            }
             (StreamStart::Latest, None) => return Ok(false),
         };
         let insert = self.keyed(
-            "INSERT INTO stream_cursors VALUES ($1, $2, $3, $4, $5, $6, $5)
+            "INSERT INTO stream_cursors (stream, chain_id, delivery, epoch, next_block, first_block, next_final)
+             VALUES ($1, $2, $3, $4, $5, $6, $5)
              ON CONFLICT (stream, chain_id) DO UPDATE SET delivery = $3",
         );
         let insert = insert.bind(subscription.delivery.as_str()).bind(int(position.epoch.0));

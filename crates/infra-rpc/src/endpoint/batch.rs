@@ -17,27 +17,32 @@ const REGROWTH: u32 = 200;
 
 pub(super) struct BatchSize {
     largest: usize,
-    /// The size in use, and the requests that have succeeded at it.
-    state: Mutex<(usize, u32)>,
+    state: Mutex<State>,
+}
+
+struct State {
+    size: usize,
+    /// The requests that have succeeded at that size.
+    successes: u32,
 }
 
 impl BatchSize {
     pub(super) fn new(rate: Option<NonZeroU32>) -> Self {
         // One batch must not hold more than a second's calls.
         let largest = rate.map_or(LARGEST, |rate| LARGEST.min(rate.get() as usize));
-        Self { largest, state: Mutex::new((largest, 0)) }
+        Self { largest, state: Mutex::new(State { size: largest, successes: 0 }) }
     }
 
     fn get(&self) -> usize {
-        lock(&self.state).0
+        lock(&self.state).size
     }
 
     fn worked(&self, size: usize, was_lowered: bool, requests: usize) {
         let mut state = lock(&self.state);
-        *state = match state.1 + requests as u32 {
-            _ if was_lowered => (size, 0),
-            REGROWTH.. => ((state.0 * 2).min(self.largest), 0),
-            successes => (state.0, successes),
+        *state = match state.successes + requests as u32 {
+            _ if was_lowered => State { size, successes: 0 },
+            REGROWTH.. => State { size: (state.size * 2).min(self.largest), successes: 0 },
+            successes => State { size: state.size, successes },
         };
     }
 }

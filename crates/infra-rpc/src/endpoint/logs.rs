@@ -4,10 +4,7 @@
 //! block that the answer passes over is looked up in its header's bloom, and read whole if the
 //! bloom says that it may have a matching log.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Mutex, atomic::Ordering},
-};
+use std::{collections::BTreeMap, sync::atomic::Ordering};
 
 use alloy_primitives::{Bloom, BloomInput};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -30,12 +27,16 @@ const PARALLEL_READS: usize = 4;
 /// How many answers a lowered span has to give before a wider one is tried.
 const REGROWTH: u32 = 16;
 
-/// The most blocks to ask for at once, and the answers that this has given in a row.
-pub(super) struct Span(Mutex<(u64, u32)>);
+/// The most blocks to ask for at once.
+pub(super) struct Span {
+    blocks: u64,
+    /// The answers that this has given in a row.
+    answers: u32,
+}
 
-impl Default for Span {
-    fn default() -> Self {
-        Self(Mutex::new((u64::MAX, 0)))
+impl Span {
+    pub(super) fn of(blocks: u64) -> Self {
+        Self { blocks, answers: 0 }
     }
 }
 
@@ -106,7 +107,7 @@ impl Endpoint {
         first: BlockNumber,
         last: BlockNumber,
     ) -> Result<(BlockNumber, Vec<WireLog>), SourceFault> {
-        let allowed = lock(&self.log_span.0).0;
+        let allowed = lock(&self.log_span).blocks;
         let wanted = allowed.min(last - first + 1);
         let mut span = wanted;
         loop {
@@ -124,11 +125,15 @@ impl Endpoint {
                 .await
             {
                 Ok(logs) => {
-                    let mut state = lock(&self.log_span.0);
+                    let mut state = lock(&self.log_span);
                     *state = match *state {
-                        _ if span < wanted => (span, 0),
-                        (limit, REGROWTH..) => (limit.saturating_add(limit / 4 + 1), 0),
-                        (limit, answers) => (limit, answers + u32::from(span == limit)),
+                        _ if span < wanted => Span::of(span),
+                        Span { blocks, answers: REGROWTH.. } => {
+                            Span::of(blocks.saturating_add(blocks / 4 + 1))
+                        }
+                        Span { blocks, answers } => {
+                            Span { blocks, answers: answers + u32::from(span == blocks) }
+                        }
                     };
                     return Ok((
                         through,
@@ -151,7 +156,7 @@ impl Endpoint {
                 }
                 Err(failure) => {
                     if failure.kind == Kind::TimedOut {
-                        *lock(&self.log_span.0) = (span.div_ceil(2), 0);
+                        *lock(&self.log_span) = Span::of(span.div_ceil(2));
                     }
                     return Err(failure.into());
                 }

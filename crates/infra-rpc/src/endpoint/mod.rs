@@ -43,7 +43,7 @@ pub(crate) struct Endpoint {
     throttle: Throttle,
     batch_size: batch::BatchSize,
     receipts: Mutex<receipts::Preference>,
-    log_span: logs::Span,
+    log_span: Mutex<logs::Span>,
     /// The head that it reported last.
     head: AtomicU64,
 }
@@ -64,7 +64,7 @@ impl Endpoint {
             throttle: Throttle::new(config.max_requests_per_second),
             batch_size: batch::BatchSize::new(config.max_requests_per_second),
             receipts: Mutex::default(),
-            log_span: logs::Span::default(),
+            log_span: Mutex::new(logs::Span::of(u64::MAX)),
             head: AtomicU64::new(0),
         })
     }

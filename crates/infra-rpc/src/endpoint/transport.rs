@@ -31,7 +31,10 @@ pub(crate) enum Weight {
 
 impl Weight {
     fn max_mebibytes(self) -> usize {
-        [16, 128, 16][self as usize]
+        match self {
+            Self::Light | Self::LogRange => 16,
+            Self::Heavy => 128,
+        }
     }
 }
 
@@ -44,6 +47,7 @@ pub(super) struct Response {
 pub(super) struct Transport {
     config: EndpointConfig,
     client: Client,
+    /// These two have a deadline for each [`Weight`].
     shortest: [Duration; 3],
     deadlines: Mutex<[Duration; 3]>,
 }

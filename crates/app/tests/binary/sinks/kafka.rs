@@ -80,15 +80,15 @@ async fn options_reach_the_client_but_weaken_no_guarantee() {
             json!({ "brokers": [cluster.bootstrap_servers()], "options": properties }),
         ))
     };
-    assert!(with(json!({ "acks": "1" })).err().unwrap().0.contains("can't change acks"));
+    assert!(with(json!({ "acks": "1" })).err().unwrap().to_string().contains("can't change acks"));
     assert_eq!(
-        with(json!({ "sasl.pasword": "SECRET" })).err().unwrap().0,
+        with(json!({ "sasl.pasword": "SECRET" })).err().unwrap().to_string(),
         "librdkafka has no option sasl.pasword, or not with that value"
     );
     assert_eq!(with(json!({ "message.max.bytes": "51000" })).unwrap().max_message_bytes(), 50_000);
 
     // The mock cluster speaks neither, so this shows only that TLS and SCRAM are built in and tried.
     let secured = json!({ "security.protocol": "SASL_SSL", "sasl.mechanism": "SCRAM-SHA-512", "sasl.username": "u", "sasl.password": "SECRET", "message.timeout.ms": "1500" });
-    let error = with(secured).unwrap().publish(&one_message()).await.unwrap_err().0;
+    let error = with(secured).unwrap().publish(&one_message()).await.unwrap_err().to_string();
     assert!(error.contains("timed out") && !error.contains("SECRET"), "{error}");
 }

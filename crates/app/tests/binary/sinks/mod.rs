@@ -13,18 +13,12 @@ mod sns;
 #[cfg(feature = "webhook")]
 mod webhook;
 
-use prism_domain::{BlockRef, ChainId, Composer, Epoch, Message};
+use prism_domain::{Message, MessageKind};
 
 fn options<T: serde::de::DeserializeOwned>(keys: serde_json::Value) -> T {
     serde_json::from_value(keys).unwrap()
 }
 
 fn one_message() -> [Message; 1] {
-    let composer = Composer {
-        scope: String::new(),
-        network: "test".parse().unwrap(),
-        chain_id: ChainId(1),
-        max_bytes: 1_000,
-    };
-    [composer.finalized(BlockRef { number: 1, hash: <_>::default() }, Epoch(0))]
+    [Message::new("1", MessageKind::Finalized, "test".parse().unwrap(), "{}")]
 }

@@ -70,7 +70,7 @@ async fn keeps_the_contract_and_fails_when_unroutable() {
     let (gate, url) =
         (Gate::to(port).await, |port| format!("amqp://guest:guest@127.0.0.1:{port}/%2f"));
     let sink = RabbitmqSink::new(options(json!({ "url": url(gate.port) }))).unwrap();
-    let error = sink.publish(&one_message()).await.unwrap_err().0;
+    let error = sink.publish(&one_message()).await.unwrap_err().to_string();
     assert!(error.contains("unroutable"), "{error}");
 
     let connection = Connection::connect(&url(port), <_>::default()).await.unwrap();

@@ -41,7 +41,7 @@ async fn a_redirect_a_timeout_and_a_wrong_secret_are_failures() {
         let sink = WebhookSink::new(options(
             json!({ "endpoint": format!("{}?key=SECRETKEY", receiver.url), "secret": secret, "timeout_ms": 1000 }),
         ));
-        let error = sink.unwrap().publish(&one_message()).await.unwrap_err().0;
+        let error = sink.unwrap().publish(&one_message()).await.unwrap_err().to_string();
         assert!(error.contains(reason) && !error.contains("SECRETKEY"), "{error}");
     }
     assert_eq!(receiver.inbox().requests, 3);

@@ -72,4 +72,5 @@ spec:
             - { name: config, mountPath: /etc/prism, readOnly: true }
       volumes:
         - name: config
-          configMap: { name: {{ include "prism.name" . }} }
+          # Executable, for an on_reorg script.
+          configMap: { name: {{ include "prism.name" . }}, defaultMode: 0555 }

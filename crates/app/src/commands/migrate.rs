@@ -1,0 +1,8 @@
+use crate::{Prism, cli::Project, error::Error, storage::Storage, terminal::Terminal};
+
+pub(super) async fn run(project: Project, prism: &Prism, terminal: &Terminal) -> Result<(), Error> {
+    let config = project.config_if_any(prism)?;
+    let _storage = Storage::prepare(&config).await?;
+    terminal.say(format_args!("schema `{}` is up to date", config.schema));
+    Ok(())
+}
