@@ -31,7 +31,7 @@ struct Arguments {
     #[arg(long, default_value_t = 1_000)]
     blocks: u64,
     /// The runs that each median is taken over
-    #[arg(long, default_value_t = 5)]
+    #[arg(long, default_value_t = 9)]
     runs: usize,
     /// The binary to measure
     #[arg(long)]

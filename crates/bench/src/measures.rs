@@ -140,11 +140,12 @@ impl Bench {
             median(runs.iter().map(|run| run.0.seconds)),
             self.rig.query("prism", &format!("SELECT count(*) FROM {table}")).await?,
         );
+        let ratios: Vec<_> = runs.iter().map(|run| run.0.seconds / run.1).collect();
+        let [lowest, ratio, highest] = [0.0, 0.5, 1.0].map(|at| quantile(ratios.clone(), at));
         println!(
-            "{name}: {seconds:.2} s for {rows} rows of {table}, {:.0} blocks/s; restore {:.2} s; ratio {:.2}; peak {:.0} MB; {requests:.3} requests a block",
+            "{name}: {seconds:.2} s for {rows} rows of {table}, {:.0} blocks/s; restore {:.2} s; ratio {ratio:.2} ({lowest:.2} to {highest:.2}); peak {:.0} MB; {requests:.3} requests a block",
             self.blocks as f64 / seconds,
             median(runs.iter().map(|run| run.1)),
-            median(runs.iter().map(|run| run.0.seconds / run.1)),
             median(runs.iter().map(|run| run.0.peak_megabytes)),
         );
         let size = format!("SELECT pg_database_size('prism') / 1000 / {}", self.blocks);

@@ -3,7 +3,10 @@
 use std::{
     collections::VecDeque,
     pin::Pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -33,6 +36,10 @@ impl Default for BatchLimits {
     }
 }
 
+/// The first write may have to set the store up, which nothing can overlap. So it is due when the
+/// buffer has this fraction of its bytes.
+const FIRST_WRITE_DIVISOR: usize = 8;
+
 /// A write on its way to the store.
 pub type Write = Pin<Box<dyn Future<Output = Result<(), StoreError>> + Send>>;
 
@@ -43,6 +50,7 @@ pub struct BatchService {
     start: fn(Write) -> Write,
     buffer: Mutex<Buffer>,
     writes: Mutex<VecDeque<Write>>,
+    has_written: AtomicBool,
 }
 
 #[derive(Default)]
@@ -61,6 +69,7 @@ impl BatchService {
             start: |write| write,
             buffer: Mutex::default(),
             writes: Mutex::default(),
+            has_written: AtomicBool::new(false),
         }
     }
 
@@ -91,6 +100,7 @@ impl BatchService {
         self.drain_to(self.limits.writes.saturating_sub(1)).await?;
         let (blocks, writer) = (std::mem::take(&mut *self.buffer()).blocks, self.writer.clone());
         Ok((!blocks.is_empty()).then(|| {
+            self.has_written.store(true, Ordering::Relaxed);
             Box::pin(async move {
                 writer.append(&Segment::link(blocks).ok_or(StoreError::Conflict)?).await
             }) as Write
@@ -114,7 +124,10 @@ impl EvmTransactionBatchService for BatchService {
     fn due_in(&self) -> Option<Duration> {
         let buffer = self.buffer();
         let waited = buffer.since?.elapsed();
-        let full = buffer.blocks.len() >= self.limits.blocks || buffer.bytes >= self.limits.bytes;
+        let divisor =
+            if self.has_written.load(Ordering::Relaxed) { 1 } else { FIRST_WRITE_DIVISOR };
+        let full = buffer.blocks.len() >= self.limits.blocks
+            || buffer.bytes >= self.limits.bytes / divisor;
         Some(if full { Duration::ZERO } else { self.limits.age.saturating_sub(waited) })
     }
 
@@ -162,6 +175,19 @@ mod tests {
             assert_eq!(batch.due_in(), None);
             batch.push(block(1));
             assert_eq!(batch.due_in() == Some(Duration::ZERO), due, "{limits:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn only_the_first_write_is_small() {
+        let mut writer = MockBlockWriter::new();
+        writer.expect_append().return_const(Ok(()));
+        let limits = BatchLimits { bytes: block(1).weight() * 4, age: HOUR, ..<_>::default() };
+        let batch = BatchService::new(Arc::new(writer), limits);
+        for due in [true, false] {
+            batch.push(block(1));
+            assert_eq!(batch.due_in() == Some(Duration::ZERO), due);
+            batch.flush().await.unwrap();
         }
     }
 
