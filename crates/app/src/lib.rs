@@ -16,6 +16,7 @@
 //! }
 //! ```
 
+mod adapters;
 mod audit;
 mod builder;
 mod cli;

@@ -1,4 +1,4 @@
-//! Wiring adapters to ports, and running everything until there is reason to stop.
+//! Running every network and stream, until there is reason to stop.
 
 use std::{
     convert::Infallible,
@@ -7,19 +7,14 @@ use std::{
 };
 
 use futures_util::future::{join_all, select_all};
-use prism_domain::{
-    Activity, Duty, Name,
-    ports::{ChainSource, SignalSource},
-};
-use prism_infra_reth::RethSignals;
-use prism_infra_rpc::{RpcSource, WsSignals};
+use prism_domain::{Activity, Duty, Name};
 use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
     Prism,
-    config::{Config, Network},
+    config::Config,
     error::Error,
-    follow::{self, Callbacks, ChainClaims, CommandCallback, NetworkTask, Progress, Tally},
+    follow::{self, ChainClaims, NetworkTask, Progress, Tally},
     monitor,
     relay::RelayTask,
     replica::Keeper,
@@ -36,40 +31,6 @@ pub(crate) struct Service<'a> {
     keeper: Keeper,
     networks: Vec<NetworkTask>,
     relays: Vec<RelayTask>,
-}
-
-impl Prism {
-    pub(crate) fn source_for(&self, network: &Network) -> Result<Arc<dyn ChainSource>, Error> {
-        if let Some(source) = self.sources.get(network.name.as_str()) {
-            return Ok(source.clone());
-        }
-        let mut rpc = network.rpc.clone();
-        rpc.network = network.name.to_string();
-        let source = RpcSource::new(&rpc)
-            .map_err(|error| Error::Usage(format!("network `{}`: {error}", network.name)))?;
-        Ok(Arc::new(source))
-    }
-
-    pub(crate) fn signals_for(&self, network: &Network) -> Vec<Arc<dyn SignalSource>> {
-        let ws = network.ws.clone().map(|url| Arc::new(WsSignals::new(url)) as _);
-        let reth = network.reth.clone().map(|url| Arc::new(RethSignals::new(url)) as _);
-        let added = self
-            .signals
-            .iter()
-            .filter(|(name, _)| name == network.name.as_str())
-            .map(|(_, source)| source.clone());
-        ws.into_iter().chain(reth).chain(added).collect()
-    }
-
-    pub(crate) fn callbacks_for(
-        &self,
-        config: &Config,
-        database: &prism_infra_postgres::Database,
-    ) -> Result<Callbacks, Error> {
-        let mut list = self.callbacks.clone();
-        list.extend(CommandCallback::configured(config)?.map(|command| Arc::new(command) as _));
-        Ok(Callbacks::new(list, config.on_reorg.timeout(), Arc::new(database.clone())))
-    }
 }
 
 impl<'a> Service<'a> {

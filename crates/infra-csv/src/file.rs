@@ -1,7 +1,7 @@
 //! Appending whole lines, durably.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, TryLockError},
     io::{self, Write},
     os::unix::fs::FileExt,
     path::Path,
@@ -13,8 +13,13 @@ pub(crate) fn append(path: &Path, rows: &[Row]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     fs::create_dir_all(folder)?;
     let mut file = File::options().read(true).append(true).create(true).open(path)?;
-    // Another instance may share the folder.
-    file.lock()?;
+    // A former owner may share the folder, and be frozen in the middle of a line.
+    file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => {
+            io::Error::other("another process is writing it; if that one is frozen, end it")
+        }
+        TryLockError::Error(error) => error,
+    })?;
     let intact = drop_torn_line(&file)?;
 
     let mut writer = csv::Writer::from_writer(Vec::new());
@@ -85,5 +90,16 @@ mod tests {
             append(&path, std::slice::from_ref(&row)).unwrap();
             assert_eq!(fs::read_to_string(&path).unwrap(), after);
         }
+    }
+
+    #[test]
+    fn a_file_that_another_is_writing_is_left_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.csv");
+        fs::write(&path, "message_id\nhalf").unwrap();
+        let other = File::open(&path).unwrap();
+        other.lock().unwrap();
+        assert!(append(&path, &[]).unwrap_err().to_string().contains("another process"));
+        assert_eq!(fs::read_to_string(&path).unwrap(), "message_id\nhalf");
     }
 }

@@ -26,6 +26,7 @@ use crate::{
 /// The longest pause between the polls that settle a doubt.
 const DOUBT_PAUSE: Duration = Duration::from_millis(250);
 const SOON: Duration = Duration::from_millis(600);
+/// How often a long step's commits are shown.
 const INTERIM: Duration = Duration::from_millis(500);
 /// For what no doorbell announces, such as a reindex.
 const CONTRACT_POLL: Duration = Duration::from_secs(2);

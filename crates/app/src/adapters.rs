@@ -1,0 +1,49 @@
+//! Choosing the adapters behind a network's ports: the builder's, or those that the config names.
+
+use std::sync::Arc;
+
+use prism_domain::ports::{ChainSource, SignalSource};
+use prism_infra_postgres::Database;
+use prism_infra_reth::RethSignals;
+use prism_infra_rpc::{RpcSource, WsSignals};
+
+use crate::{
+    Prism,
+    config::{Config, Network},
+    error::Error,
+    follow::{Callbacks, CommandCallback},
+};
+
+impl Prism {
+    pub(crate) fn source_for(&self, network: &Network) -> Result<Arc<dyn ChainSource>, Error> {
+        if let Some(source) = self.sources.get(network.name.as_str()) {
+            return Ok(source.clone());
+        }
+        let mut rpc = network.rpc.clone();
+        rpc.network = network.name.to_string();
+        let source = RpcSource::new(&rpc)
+            .map_err(|error| Error::Usage(format!("network `{}`: {error}", network.name)))?;
+        Ok(Arc::new(source))
+    }
+
+    pub(crate) fn signals_for(&self, network: &Network) -> Vec<Arc<dyn SignalSource>> {
+        let ws = network.ws.clone().map(|url| Arc::new(WsSignals::new(url)) as _);
+        let reth = network.reth.clone().map(|url| Arc::new(RethSignals::new(url)) as _);
+        let added = self
+            .signals
+            .iter()
+            .filter(|(name, _)| name == network.name.as_str())
+            .map(|(_, source)| source.clone());
+        ws.into_iter().chain(reth).chain(added).collect()
+    }
+
+    pub(crate) fn callbacks_for(
+        &self,
+        config: &Config,
+        database: &Database,
+    ) -> Result<Callbacks, Error> {
+        let mut list = self.callbacks.clone();
+        list.extend(CommandCallback::configured(config)?.map(|command| Arc::new(command) as _));
+        Ok(Callbacks::new(list, config.on_reorg.timeout(), Arc::new(database.clone())))
+    }
+}
