@@ -15,7 +15,8 @@ pub(crate) fn run() -> Result {
     let url = format!("file://{}", root.display());
     install_and_try(&["--locked", "--git", &url, "prism-app"], &scratch.path().join("git"))?;
 
-    shell::run(shell::cargo().args(["package", "--workspace", "--locked"]))?;
+    // The install compiles the packages. Verifying them one by one would take half an hour more.
+    shell::run(shell::cargo().args(["package", "--workspace", "--locked", "--no-verify"]))?;
     let (unpacked, mut patches) = (scratch.path().join("packages"), Vec::new());
     fs::create_dir(&unpacked)?;
     for entry in fs::read_dir(root.join("crates"))? {
