@@ -101,7 +101,7 @@ impl Prism {
         self
     }
 
-    /// Is the `prism` command line: it reads the arguments, sets up logging and handles signals.
+    /// Acts as the `prism` command: it reads the arguments, sets up logging and handles signals.
     pub fn main(self) -> ExitCode {
         let cli = match Cli::read() {
             Ok(cli) => cli,
@@ -123,8 +123,8 @@ impl Prism {
         }
     }
 
-    /// Is `prism run --config`, on your tokio runtime and with your `tracing` subscriber. It ends
-    /// when `stop` does, or when every network's end block is stored and delivered.
+    /// Acts as `prism run --config`, on your tokio runtime and with your `tracing` subscriber. It
+    /// ends when `stop` does, or when every network's end block is stored and delivered.
     ///
     /// Metrics go to the global `metrics` recorder. With none, prism installs the one behind its
     /// `/metrics`; with yours, that route is empty.

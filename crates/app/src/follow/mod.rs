@@ -4,6 +4,7 @@ mod callbacks;
 mod feed;
 mod finality;
 mod follower;
+mod lookahead;
 mod pacing;
 mod progress;
 mod registration;
