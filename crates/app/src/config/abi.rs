@@ -50,6 +50,9 @@ pub(super) fn read(path: &Path) -> Result<Vec<Event>, String> {
 pub(super) fn declaration(text: &str) -> Result<Event, String> {
     let text =
         text.trim_end().trim_end_matches(';').split_whitespace().collect::<Vec<_>>().join(" ");
+    if text.contains('.') && text.contains('(') {
+        return Err("a type such as `Types.Order` needs writing out: an enum as `uint8`, a contract as `address`, and a struct as its fields in ( )".into());
+    }
     let event =
         (text.matches('(').count() <= MAX_PARENTHESES).then(|| parse_event(&text)).flatten();
     event.ok_or_else(|| match text.contains('(') {

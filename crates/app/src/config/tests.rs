@@ -186,6 +186,15 @@ fn an_abi_is_read_however_it_was_saved() {
 }
 
 #[test]
+fn a_type_that_only_solidity_source_knows_is_refused() {
+    for (kind, message) in [("Types.Order", "needs writing out"), ("Order", "is not an ABI type")] {
+        let contract = format!("{{ name: Shop, events: 'event Placed({kind} order)' }}");
+        let error = parse(&format!("networks: {{ name: a }}\ncontracts: {contract}")).unwrap_err();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
 fn a_config_is_read_however_it_was_saved_or_typed() {
     const USDC: &str = "0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48";
     let clean = format!(
@@ -208,6 +217,7 @@ fn a_config_is_read_however_it_was_saved_or_typed() {
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
         format!("---\n{}\n\n...\n", clean.replace('\n', "  \n")),
         clean.trim_end().to_owned(),
+        format!("# 1\u{a0}000 gwei\n{clean}"),
         clean.replace(['[', ']', '\''], ""),
         clean.replace(USDC, &USDC.to_lowercase()),
         clean.replace("19000000", "19_000_000").replace("1000000000000", "\"1000 gwei\""),
@@ -217,4 +227,8 @@ fn a_config_is_read_however_it_was_saved_or_typed() {
     }
     let tabbed = load(clean.replace("    ", "\t").as_bytes()).unwrap_err();
     assert!(tabbed.contains("prism.yaml:") && tabbed.contains("found a tab"), "{tabbed}");
+    for (typed, pasted) in [("rpc: ", "rpc:\u{a0}"), ("    rpc", "\u{a0} \u{a0} rpc")] {
+        let error = load(clean.replace(typed, pasted).as_bytes()).unwrap_err();
+        assert!(error.contains("prism.yaml:3: this line has a no-break space"), "{error}");
+    }
 }

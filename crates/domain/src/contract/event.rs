@@ -163,9 +163,10 @@ impl EventDefinition {
             if input.ty.matches('[').count() > MAX_DEPTH {
                 return Err(too_big());
             }
-            let kind = input
-                .resolve()
-                .map_err(|_| unusable(format!("`{}` is not an ABI type", input.ty)))?;
+            // alloy takes any name with a dot for an enum, though it may be a struct's.
+            let spelled = input.selector_type();
+            let kind = (input.resolve().ok().filter(|_| !spelled.contains('.')))
+                .ok_or_else(|| unusable(format!("`{spelled}` is not an ABI type")))?;
             words(&kind, 0).ok_or_else(too_big)?;
             parameters.push(Parameter {
                 name,
@@ -182,7 +183,7 @@ impl EventDefinition {
             name,
             table,
             signature: event.full_signature(),
-            selector: event.selector(),
+            selector: selector(&event.name, &parameters),
             parameters,
             body,
         })
@@ -207,6 +208,13 @@ impl EventDefinition {
     pub fn parameters(&self) -> &[Parameter] {
         &self.parameters
     }
+}
+
+/// The event's first topic. It hashes each type's one true name, so `uint256` for a `uint`.
+fn selector(name: &str, parameters: &[Parameter]) -> B256 {
+    let types: Vec<_> = parameters.iter().map(Parameter::solidity_type).collect();
+    // alloy writes a tuple of one as Rust does.
+    alloy_primitives::keccak256(format!("{name}({})", types.join(",")).replace(",)", ")"))
 }
 
 /// The words that the decoder sets aside for a value; `None` beyond the limits.

@@ -97,6 +97,23 @@ fn types_beyond_the_limits_are_refused() {
 }
 
 #[test]
+fn a_type_in_a_json_abi_counts_by_its_true_name_or_is_refused() {
+    let selector = |kind: &str| {
+        let field = json!({ "name": "b", "type": kind });
+        let inputs = json!([field, { "name": "a", "type": "tuple[2]", "components": [field] }]);
+        let abi = json!({ "type": "event", "name": "E", "anonymous": false, "inputs": inputs });
+        let event = serde_json::from_str(&abi.to_string()).unwrap();
+        EventDefinition::new(&event, "E".into(), "e".into()).map(|event| event.selector).ok()
+    };
+    for kind in ["uint256[]", "uint[]"] {
+        assert_eq!(selector(kind), Some(keccak256("E(uint256[],(uint256[])[2])")), "{kind}");
+    }
+    for kind in ["address.", "Types.Order", "Order"] {
+        assert_eq!(selector(kind), None, "{kind}");
+    }
+}
+
+#[test]
 fn one_topic_goes_to_the_event_with_its_layout() {
     let both = [
         "Transfer(address indexed a, address indexed b, uint c) as Coin",

@@ -60,6 +60,7 @@ enum Value {
 
 impl Node {
     pub(crate) fn parse(source: &str, variables: &Variables) -> Result<Self, Mistake> {
+        refuse_no_break_spaces(source)?;
         let (masked, references) = variables::mask(source);
         let mut events = Vec::new();
         for event in Parser::new_from_str(&masked) {
@@ -141,6 +142,15 @@ impl Node {
             node = child.unwrap_or(node);
         }
         Mistake { line: Some(node.line), key: key.to_owned(), message: message.into() }
+    }
+}
+
+/// Web pages put them in copied text. They look like spaces, but YAML reads them as letters.
+fn refuse_no_break_spaces(source: &str) -> Result<(), Mistake> {
+    let is_bare = |line: &str| line.split(['#', '"', '\'']).take(1).any(|it| it.contains('\u{a0}'));
+    match source.lines().position(is_bare) {
+        Some(at) => Err(Mistake::at(at + 1, "this line has a no-break space; retype its spaces")),
+        None => Ok(()),
     }
 }
 
