@@ -1,6 +1,8 @@
-use std::{num::NonZeroU32, time::Duration};
+use std::{collections::BTreeSet, num::NonZeroU32, time::Duration};
 
 use prism_domain::{Secret, SecretUrl};
+
+use crate::Check;
 
 /// One node or provider.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,6 +45,8 @@ pub struct RpcConfig {
     pub max_requests_per_second: Option<NonZeroU32>,
     /// `None` takes what the chain is known to need.
     pub integrity: Option<Integrity>,
+    /// The checks that are off, whatever `integrity` is.
+    pub skip_checks: BTreeSet<Check>,
     /// The deadline of a small call. A large one gets twice that and a range of logs four times,
     /// and all stretch for an endpoint that keeps missing them.
     pub timeout: Duration,
@@ -56,6 +60,7 @@ impl RpcConfig {
             endpoints,
             max_requests_per_second: None,
             integrity: None,
+            skip_checks: BTreeSet::new(),
             timeout: Duration::from_secs(4),
         }
     }

@@ -11,7 +11,7 @@ use prism_domain::{
 };
 use tokio::time::Instant;
 
-use crate::{endpoint::Endpoint, lock};
+use crate::{Findings, endpoint::Endpoint, lock};
 
 const FIRST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(30);
@@ -20,9 +20,18 @@ const PROBE: Duration = Duration::from_secs(2);
 /// After this long without a fault, an endpoint's past is forgotten.
 const CLEAN_SLATE: Duration = Duration::from_secs(120);
 
+/// What a question is for. Each has its own queue and its own choice of endpoint, so that trouble
+/// with logs never holds up blocks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Blocks = 0,
+    Logs = 1,
+}
+
 /// An endpoint and its standing.
 pub(crate) struct Member {
     pub endpoint: Endpoint,
+    for_logs: Endpoint,
     /// Shared by the network's members.
     chain_id: Arc<OnceLock<ChainId>>,
     standing: Mutex<Standing>,
@@ -41,11 +50,21 @@ struct Standing {
     fault: Option<SourceFault>,
     faults: u32,
     last_fault: Option<Instant>,
+    /// When it last failed to give logs, if it hasn't given any since.
+    logs_failed_at: Option<Instant>,
 }
 
 impl Member {
     pub(crate) fn new(endpoint: Endpoint, chain_id: Arc<OnceLock<ChainId>>) -> Self {
-        Self { endpoint, chain_id, standing: Mutex::default() }
+        let for_logs = endpoint.another_queue();
+        Self { endpoint, for_logs, chain_id, standing: Mutex::default() }
+    }
+
+    pub(crate) fn findings(&self) -> Findings {
+        let mut findings = self.endpoint.findings();
+        findings.calls_a_second =
+            findings.calls_a_second.max(self.for_logs.findings().calls_a_second);
+        findings
     }
 
     pub(crate) fn is_resting(&self) -> bool {
@@ -104,9 +123,14 @@ pub(crate) struct Failover(pub Vec<Arc<Member>>);
 impl Failover {
     /// The members in use, then those that rest, the last to have answered first. Silent ones
     /// would only cost time, and are left out while any member is in use.
-    pub(crate) fn candidates(&self) -> Vec<&Arc<Member>> {
-        let (mut resting, in_use): (Vec<_>, Vec<_>) =
+    pub(crate) fn candidates(&self, purpose: Purpose) -> Vec<&Arc<Member>> {
+        let (mut resting, mut in_use): (Vec<_>, Vec<_>) =
             self.0.iter().partition(|member| member.is_resting());
+        if purpose == Purpose::Logs {
+            in_use.sort_by_cached_key(|member| {
+                lock(&member.standing).logs_failed_at.filter(|at| at.elapsed() < LONGEST_REST)
+            });
+        }
         resting.retain(|member| in_use.is_empty() || !lock(&member.standing).silent);
         resting.sort_by_cached_key(|member| std::cmp::Reverse(lock(&member.standing).last_answer));
         [in_use, resting].concat()
@@ -115,24 +139,36 @@ impl Failover {
     /// Asks each candidate in turn, until one answers.
     pub(crate) async fn ask<'a, T, F>(
         &'a self,
+        purpose: Purpose,
         question: impl Fn(&'a Endpoint) -> F,
     ) -> Result<(T, &'a Member), SourceError>
     where
         F: Future<Output = Result<T, SourceFault>>,
     {
         let mut errors = Vec::new();
-        for member in self.candidates() {
-            let answer = match member.verified().await {
-                Ok(endpoint) => question(endpoint).await,
-                Err(fault) => Err(fault),
+        for member in self.candidates(purpose) {
+            let answer = match (member.verified().await, purpose) {
+                (Ok(endpoint), Purpose::Blocks) => {
+                    let answer = question(endpoint).await;
+                    match &answer {
+                        Ok(_) => drop(member.resume()),
+                        Err(fault) => self.blame(member, fault),
+                    }
+                    answer
+                }
+                (Ok(_), Purpose::Logs) => {
+                    let answer = question(&member.for_logs).await;
+                    self.note_logs(member, answer.as_ref().err());
+                    answer
+                }
+                (Err(fault), _) => {
+                    self.blame(member, &fault);
+                    Err(fault)
+                }
             };
             match answer {
-                Ok(answer) => {
-                    member.resume();
-                    return Ok((answer, member));
-                }
+                Ok(answer) => return Ok((answer, member)),
                 Err(fault) => {
-                    self.blame(member, &fault);
                     errors.push(SourceError { endpoint: member.endpoint.label.clone(), fault });
                 }
             }
@@ -146,9 +182,18 @@ impl Failover {
         Err(errors.swap_remove(0))
     }
 
+    fn note_logs(&self, member: &Member, fault: Option<&SourceFault>) {
+        let fault = fault.filter(|fault| !is_usual(fault));
+        let failed_at = fault.map(|_| Instant::now());
+        let was_fine =
+            std::mem::replace(&mut lock(&member.standing).logs_failed_at, failed_at).is_none();
+        if let Some(fault) = fault.filter(|_| was_fine && self.0.len() > 1) {
+            tracing::warn!(endpoint = %member.endpoint.label, "asking other endpoints for logs for now: {fault}");
+        }
+    }
+
     pub(crate) fn blame(&self, member: &Member, fault: &SourceFault) {
-        // These happen to the best of nodes, at the head.
-        if matches!(fault, SourceFault::Missing(_) | SourceFault::RemovedLog(_)) {
+        if is_usual(fault) {
             return;
         }
         if matches!(fault, SourceFault::Unavailable(_)) {
@@ -182,4 +227,9 @@ impl Failover {
             });
         }
     }
+}
+
+/// These happen to the best of nodes, at the head.
+fn is_usual(fault: &SourceFault) -> bool {
+    matches!(fault, SourceFault::Missing(_) | SourceFault::RemovedLog(_))
 }

@@ -3,12 +3,16 @@
 mod config;
 mod endpoint;
 mod failover;
+mod findings;
 mod integrity;
+mod rationing;
 mod source;
 mod wire;
 mod ws;
 
 pub use config::{EndpointConfig, Integrity, RpcConfig, RpcConfigError};
+pub use findings::Findings;
+pub use integrity::{Check, UnknownCheck};
 pub use source::RpcSource;
 pub use ws::WsSignals;
 

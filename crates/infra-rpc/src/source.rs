@@ -13,17 +13,18 @@ use prism_domain::{
 use tokio::time::{Instant, timeout};
 
 use crate::{
-    Integrity, RpcConfig, RpcConfigError,
+    Findings, Integrity, RpcConfig, RpcConfigError,
     endpoint::Endpoint,
-    failover::{Failover, Member},
-    integrity::{Quirks, Rules},
+    failover::{Failover, Member, Purpose},
+    integrity::{Quirks, Rules, Skipped},
     lock,
+    rationing::{Question, Rationing},
 };
 
-/// How long a head may stand still before the other endpoints are asked for theirs.
+/// How long polls may find the same head before the other endpoints are asked for theirs.
 const STALL: Duration = Duration::from_secs(2);
 /// While it moves they are asked this often, and must be this far ahead: the node may be syncing.
-const COMPARISON: Duration = Duration::from_secs(5);
+const COMPARISON: Duration = Duration::from_secs(30);
 const CLEAR_LEAD: u64 = 16;
 /// How long an endpoint that isn't the one in use may hold up a question put to all.
 const SECOND_OPINION: Duration = Duration::from_secs(2);
@@ -33,13 +34,18 @@ pub struct RpcSource {
     members: Failover,
     chain_id: Arc<OnceLock<ChainId>>,
     integrity: Option<Integrity>,
+    skipped: Skipped,
     heads: Mutex<Heads>,
+    rationing: Rationing,
 }
 
+#[derive(Default)]
 struct Heads {
-    /// The head returned last, and when it last rose.
+    /// The head returned last, and when a poll first found that it hadn't risen.
     last: BlockNumber,
-    risen_at: Instant,
+    still_since: Option<Instant>,
+    /// Whether the last poll failed.
+    unreachable: bool,
     /// When the other endpoints were last asked for theirs.
     compared_at: Option<Instant>,
 }
@@ -73,24 +79,47 @@ impl RpcSource {
         if members.is_empty() {
             return Err(RpcConfigError::NoEndpoint);
         }
-        let heads = Mutex::new(Heads { last: 0, risen_at: Instant::now(), compared_at: None });
-        Ok(Self { members: Failover(members), chain_id, integrity: config.integrity, heads })
+        Ok(Self {
+            members: Failover(members),
+            chain_id,
+            integrity: config.integrity,
+            skipped: config.skip_checks.iter().copied().fold(Skipped::default(), Skipped::with),
+            heads: Mutex::default(),
+            rationing: Rationing::default(),
+        })
+    }
+
+    /// What each endpoint has shown of itself so far.
+    #[doc(hidden)]
+    pub fn findings(&self) -> Vec<Findings> {
+        self.members.0.iter().map(|member| member.findings()).collect()
+    }
+
+    async fn ask<'a, T, F>(
+        &'a self,
+        question: Question,
+        attempt: impl Fn(&'a Endpoint) -> F,
+    ) -> Result<(T, &'a Member), SourceError>
+    where
+        F: Future<Output = Result<T, SourceFault>>,
+    {
+        self.rationing.ask(question, self.members.ask(question.purpose(), attempt)).await
     }
 
     fn rules(&self) -> Rules {
         // Endpoints are verified before they are asked, so by then the chain is known.
         let quirks = Quirks::of(self.chain_id.get().copied().unwrap_or(ChainId(0)));
-        Rules { integrity: self.integrity.unwrap_or(quirks.integrity), quirks }
+        let integrity = self.integrity.unwrap_or(quirks.integrity);
+        Rules { integrity, skipped: self.skipped, quirks }
     }
 
     /// If it is time to compare `head` with the other endpoints': by how much one has to lead.
     fn lead_to_beat(&self, head: BlockNumber) -> Option<u64> {
         let mut heads = lock(&self.heads);
         let before = std::mem::replace(&mut heads.last, head);
-        if head > before {
-            heads.risen_at = Instant::now();
-        }
-        let stalled = heads.risen_at.elapsed() > STALL;
+        let still_since = heads.still_since.unwrap_or_else(Instant::now);
+        heads.still_since = (head <= before).then_some(still_since);
+        let stalled = heads.still_since.is_some_and(|since| since.elapsed() >= STALL);
         let pause = if stalled { STALL } else { COMPARISON };
         (head < before || heads.compared_at.is_none_or(|at| at.elapsed() > pause)).then(|| {
             heads.compared_at = Some(Instant::now());
@@ -99,7 +128,7 @@ impl RpcSource {
     }
 
     async fn support_for(&self, block: BlockRef) -> Result<Support<'_>, SourceError> {
-        let in_use = self.members.ask(|endpoint| async move {
+        let in_use = self.ask(Question::Headers(block.number), |endpoint| async move {
             match endpoint.header(block.number).await {
                 Err(SourceFault::Missing(_)) => Ok(false),
                 header => Ok(header?.hash == block.hash),
@@ -156,7 +185,8 @@ impl ChainHeaders for RpcSource {
         &self,
         range: RangeInclusive<BlockNumber>,
     ) -> Result<Vec<Header>, SourceError> {
-        Ok(self.members.ask(|endpoint| endpoint.headers(range.clone())).await?.0)
+        let question = Question::Headers(*range.start());
+        Ok(self.ask(question, |endpoint| endpoint.headers(range.clone())).await?.0)
     }
 
     async fn serves(&self, block: BlockRef) -> Result<bool, SourceError> {
@@ -181,7 +211,7 @@ impl ChainSource for RpcSource {
         if let Some(expected) = expected {
             self.chain_id.get_or_init(|| expected);
         }
-        let (_, member) = self.members.ask(|_| async { Ok(()) }).await?;
+        let (_, member) = self.members.ask(Purpose::Blocks, |_| async { Ok(()) }).await?;
         // A spare on the wrong chain should be reported now, and not when it is needed.
         for spare in self.members.0.iter().filter(|spare| !spare.is_resting()).cloned() {
             tokio::spawn(async move {
@@ -197,7 +227,12 @@ impl ChainSource for RpcSource {
     }
 
     async fn head(&self) -> Result<Header, SourceError> {
-        let (mut head, member) = self.members.ask(Endpoint::head).await?;
+        let polled = self.members.ask(Purpose::Blocks, Endpoint::head).await;
+        if std::mem::replace(&mut lock(&self.heads).unreachable, polled.is_err()) && polled.is_ok()
+        {
+            self.rationing.forgive();
+        }
+        let (mut head, member) = polled?;
         if let Some(lead) = self.lead_to_beat(head.number)
             && let Some(higher) = self.overtake(member, head.number, lead).await
         {
@@ -208,7 +243,7 @@ impl ChainSource for RpcSource {
     }
 
     async fn tagged(&self, tag: FinalityTag) -> Result<Option<BlockRef>, SourceError> {
-        let (tagged, asked) = self.members.ask(|endpoint| endpoint.tagged(tag)).await?;
+        let (tagged, asked) = self.ask(Question::Tag, |endpoint| endpoint.tagged(tag)).await?;
         // A chain has the tag if any of its endpoints does.
         let others = self.members.0.iter().filter(|other| {
             tagged.is_none() && !other.is_resting() && !std::ptr::eq(&***other, asked)
@@ -220,11 +255,13 @@ impl ChainSource for RpcSource {
     }
 
     async fn block(&self, number: BlockNumber) -> Result<Block, SourceError> {
-        Ok(self.members.ask(|endpoint| endpoint.block(number, self.rules())).await?.0)
+        let question = Question::Block(number);
+        Ok(self.ask(question, |endpoint| endpoint.block(number, self.rules())).await?.0)
     }
 
     async fn logs(&self, query: &LogQuery) -> Result<LogPage, SourceError> {
-        Ok(self.members.ask(|endpoint| endpoint.logs(query, self.rules())).await?.0)
+        let question = Question::Logs(*query.range.start());
+        Ok(self.ask(question, |endpoint| endpoint.logs(query, self.rules())).await?.0)
     }
 
     fn health(&self) -> Vec<(String, Option<SourceFault>)> {
@@ -236,6 +273,6 @@ impl ChainSource for RpcSource {
     }
 
     fn endpoint(&self) -> String {
-        self.members.candidates()[0].endpoint.label.clone()
+        self.members.candidates(Purpose::Blocks)[0].endpoint.label.clone()
     }
 }

@@ -1,21 +1,56 @@
+use std::collections::BTreeSet;
+
 use async_trait::async_trait;
 use prism_domain::{
-    B256, BlockRef, SecretUrl,
+    Address, B256, BlockRef, LogFilter, SecretUrl,
     ports::{Signal, SignalError, SignalSource},
 };
 use prism_subscription::{Subscription, listen};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::wire::Quantity;
 
+/// What geth takes in a filter.
+const MOST_ADDRESSES: usize = 1_000;
+
 /// New heads and removed logs, from `eth_subscribe` on a WebSocket.
-pub struct WsSignals(SecretUrl);
+pub struct WsSignals {
+    url: SecretUrl,
+    filters: Vec<LogFilter>,
+}
 
 impl WsSignals {
-    /// Listens at a `ws` or `wss` URL.
+    /// Listens for new heads at a `ws` or `wss` URL.
     pub fn new(url: SecretUrl) -> Self {
-        Self(url)
+        Self { url, filters: Vec::new() }
+    }
+
+    /// Also listens for the removal of logs that match one of `filters`. Providers bill every byte
+    /// of those logs.
+    pub fn with_logs(self, filters: Vec<LogFilter>) -> Self {
+        Self { filters, ..self }
+    }
+
+    /// The filters of at most two subscriptions: one with addresses, and one for any emitter. A
+    /// filter whose addresses are too many to name would bring other contracts' logs, and is left out.
+    fn log_subscriptions(&self) -> Vec<Value> {
+        let (mut addresses, mut their_topics, mut anyones_topics) =
+            <(BTreeSet<&Address>, BTreeSet<&B256>, BTreeSet<&B256>)>::default();
+        for filter in &self.filters {
+            match filter.emitters() {
+                None => anyones_topics.extend(&filter.topics),
+                Some(more) if addresses.len() + more.len() <= MOST_ADDRESSES => {
+                    addresses.extend(more);
+                    their_topics.extend(&filter.topics);
+                }
+                Some(_) => {}
+            }
+        }
+        let listed = json!({ "address": addresses, "topics": [their_topics] });
+        let anyones = json!({ "topics": [anyones_topics] });
+        let filters = [(listed, addresses.is_empty()), (anyones, anyones_topics.is_empty())];
+        filters.into_iter().filter(|(_, is_empty)| !is_empty).map(|(filter, _)| filter).collect()
     }
 }
 
@@ -35,15 +70,18 @@ fn removed_log(notification: &str) -> Option<Signal> {
 #[async_trait]
 impl SignalSource for WsSignals {
     fn label(&self) -> String {
-        self.0.to_string()
+        self.url.to_string()
     }
 
     async fn listen(&self, emit: &(dyn Fn(Signal) + Send + Sync)) -> SignalError {
         let method = "eth_subscribe";
-        let subscriptions = [
-            Subscription { method, params: json!(["newHeads"]), decode: |_| Some(Signal::NewHead) },
-            Subscription { method, params: json!(["logs", {}]), decode: removed_log },
-        ];
-        listen(&self.0, &subscriptions, emit).await
+        let heads =
+            Subscription { method, params: json!(["newHeads"]), decode: |_| Some(Signal::NewHead) };
+        let logs = self.log_subscriptions().into_iter().map(|filter| Subscription {
+            method,
+            params: json!(["logs", filter]),
+            decode: removed_log,
+        });
+        listen(&self.url, &[heads].into_iter().chain(logs).collect::<Vec<_>>(), emit).await
     }
 }

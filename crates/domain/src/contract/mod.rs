@@ -70,21 +70,30 @@ pub struct LogFilter {
     pub addresses: Option<Vec<Address>>,
     /// Any of these first topics.
     pub topics: Vec<B256>,
+    /// The emitters, where they are too many for `addresses`.
+    unnamed: Option<Vec<Address>>,
 }
 
 impl LogFilter {
     /// The logs with one of these first topics.
     pub fn any_emitter(topics: Vec<B256>) -> Self {
-        Self { addresses: None, topics }
+        Self { addresses: None, topics, unnamed: None }
     }
 
     /// Too many addresses are left for the caller to sift.
     fn new(addresses: Vec<Address>, events: &[impl AsRef<EventDefinition>]) -> Self {
         let topics: BTreeSet<_> = events.iter().map(|event| event.as_ref().selector).collect();
-        Self {
-            addresses: Some(addresses).filter(|list| list.len() <= MAX_FILTER_ADDRESSES),
-            topics: topics.into_iter().collect(),
+        let filter = Self::any_emitter(topics.into_iter().collect());
+        match addresses.len() <= MAX_FILTER_ADDRESSES {
+            true => Self { addresses: Some(addresses), ..filter },
+            false => Self { unnamed: Some(addresses), ..filter },
         }
+    }
+
+    /// The emitters whose logs are wanted, also where they are too many for `addresses`; `None`
+    /// for all. A source may leave out the logs of others.
+    pub fn emitters(&self) -> Option<&[Address]> {
+        self.addresses.as_deref().or(self.unnamed.as_deref())
     }
 
     /// Whether a node would return `log`.
@@ -162,12 +171,8 @@ impl Contract {
                     ..LogFilter::new(Vec::new(), &self.events)
                 });
             }
-            Emitters::Listed(addresses) => {
-                addresses.iter().copied().take(MAX_FILTER_ADDRESSES + 1).collect()
-            }
-            Emitters::Children(_) => {
-                known.keys().chain(new.keys()).copied().take(MAX_FILTER_ADDRESSES + 1).collect()
-            }
+            Emitters::Listed(addresses) => addresses.iter().copied().collect(),
+            Emitters::Children(_) => known.keys().chain(new.keys()).copied().collect(),
         };
         (!addresses.is_empty()).then(|| LogFilter::new(addresses, &self.events))
     }

@@ -1,4 +1,4 @@
-use alloy_primitives::b256;
+use alloy_primitives::{address, b256};
 
 use crate::{
     Address, B256, Log, TokenStandard, TokenTransfer, U256,
@@ -12,8 +12,14 @@ const SINGLE: B256 = b256!("c3d58168c5ae7397731d063d5bbf3d657854427343f4c083240f
 /// `TransferBatch(address,address,address,uint256[],uint256[])`.
 const BATCH: B256 = b256!("4a39dc06d4c0dbc64b70af90fd698a233a518aa5d07e595d983b8c0526c8f7fb");
 
+/// Under EIP-7708 this address logs a `Transfer` for each movement of ether, which is no token.
+const SYSTEM: Address = address!("fffffffffffffffffffffffffffffffffffffffe");
+
 /// Appends the transfers that `log` announces. A log of any other shape adds nothing.
 pub(super) fn decode(log: &Log, transfers: &mut Vec<TokenTransfer>) {
+    if log.address == SYSTEM {
+        return;
+    }
     let mut push = |standard, from: B256, to: B256, batch_index, token_id, amount| {
         transfers.push(TokenTransfer {
             tx_index: log.tx_index,

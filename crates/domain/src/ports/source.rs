@@ -31,7 +31,10 @@ pub enum SourceFault {
     #[error("inconsistent answer, discarded: {0}")]
     Inconsistent(String),
     /// It served this block with a log marked `removed`.
-    #[error("block {0} has a log marked removed")]
+    #[error(
+        "block {0} has a log marked removed; if the node marks logs wrongly, set \
+         `skip_checks: [removed_logs]` for the network"
+    )]
     RemovedLog(BlockRef),
     /// The chain does something that prism can't represent.
     #[error("unsupported chain quirk: {0}")]

@@ -9,8 +9,9 @@ use crate::{
     },
 };
 
-/// How many headers each step of the walk asks for once it is below the window.
-const STRIDE: u64 = 256;
+/// How many headers a step of the walk asks for. Most forks are shallow, so it starts with few.
+const FIRST_STRIDE: u64 = 4;
+const LONGEST_STRIDE: u64 = 256;
 
 /// Where the accepted blocks and the chain part.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,13 +88,11 @@ impl ReorgHandler {
             .filter(|(floor, _)| *floor > by_finality)
             .unwrap_or((by_finality, HaltCause::BelowFinalized(by_finality)));
 
+        let mut stride = FIRST_STRIDE;
         loop {
             // Each header also gives its parent's hash, so the walk reaches one block lower.
-            let step = if rival.number > window_start {
-                window_start + 1
-            } else {
-                rival.number.saturating_sub(STRIDE - 1)
-            };
+            let step = rival.number.saturating_sub(stride - 1);
+            stride = (stride * 4).min(LONGEST_STRIDE);
             let from = step.max(floor + 1).max(start).min(rival.number);
             let headers = chain.headers(from..=rival.number).await?;
             if headers.last().map(|header| header.id()) != Some(rival) {

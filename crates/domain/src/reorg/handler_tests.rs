@@ -148,9 +148,9 @@ async fn without_history_there_is_no_reorg() {
 }
 
 #[tokio::test]
-async fn a_mismatch_gives_the_fork_block_from_one_call() {
+async fn a_shallow_fork_is_found_from_a_few_headers() {
     let mut chain = MockChain::new();
-    chain.expect_headers().with(eq(16..=20)).once().returning(|range| Ok(headers(range, 17)));
+    chain.expect_headers().with(eq(17..=20)).once().returning(|range| Ok(headers(range, 17)));
     let handler = Ports::storing(None).handler(None);
 
     let found = handler.detect_reorg(21, theirs(20, 17).hash, &window(15..=20), &chain).await;

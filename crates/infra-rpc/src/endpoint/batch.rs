@@ -1,108 +1,104 @@
 //! Many calls of one method, in batches as large as the endpoint takes.
 
-use std::{num::NonZeroU32, sync::Mutex};
+use std::{collections::VecDeque, num::NonZeroU32};
 
-use futures_util::{StreamExt, stream};
+use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Endpoint, Failure, Kind, Weight};
-use crate::lock;
+use super::{
+    Endpoint, Failure, Kind, Terms, Weight,
+    limit::Limit,
+    retry::{Record, Repeats},
+};
 
+/// A refused batch may be billed whole, so the first is small.
+const FIRST: u64 = 16;
 /// What geth and the large providers allow.
-const LARGEST: usize = 1_000;
+const LARGEST: u64 = 1_000;
 const PARALLEL_BATCHES: usize = 8;
-/// How many requests have to succeed before a larger batch is tried again.
-const REGROWTH: u32 = 200;
 
-pub(super) struct BatchSize {
-    largest: usize,
-    state: Mutex<State>,
-}
-
-struct State {
-    size: usize,
-    /// The requests that have succeeded at that size.
-    successes: u32,
-}
-
-impl BatchSize {
-    pub(super) fn new(rate: Option<NonZeroU32>) -> Self {
-        // One batch must not hold more than a second's calls.
-        let largest = rate.map_or(LARGEST, |rate| LARGEST.min(rate.get() as usize));
-        Self { largest, state: Mutex::new(State { size: largest, successes: 0 }) }
-    }
-
-    fn get(&self) -> usize {
-        lock(&self.state).size
-    }
-
-    fn worked(&self, size: usize, was_lowered: bool, requests: usize) {
-        let mut state = lock(&self.state);
-        *state = match state.successes + requests as u32 {
-            _ if was_lowered => State { size, successes: 0 },
-            REGROWTH.. => State { size: (state.size * 2).min(self.largest), successes: 0 },
-            successes => State { size: state.size, successes },
-        };
-    }
+/// One batch must not hold more than a second's calls.
+pub(super) fn limit(rate: Option<NonZeroU32>) -> Limit {
+    Limit::new(FIRST, rate.map_or(LARGEST, |rate| LARGEST.min(rate.get().into())))
 }
 
 impl Endpoint {
-    /// A result for each of `params`, in order. Calls that fail are repeated in smaller batches,
-    /// whatever the wording of the refusal; only the failure of a lone call is final.
+    /// A result for each of `params`, in order; `None` once a null persists. Each answer is kept,
+    /// and it goes on for as long as any call gets one.
     pub(super) async fn call_each<T: DeserializeOwned>(
         &self,
         method: &'static str,
         params: &[Value],
     ) -> Result<Vec<Option<T>>, Failure> {
+        let limit = &self.link.batch;
         let mut results: Vec<Option<T>> = params.iter().map(|_| None).collect();
-        let mut pending: Vec<usize> = (0..params.len()).collect();
-        let first_size = self.batch_size.get();
-        let mut size = first_size;
-        loop {
-            let requests: Vec<_> = pending
-                .chunks(size)
-                .map(|chunk| self.request_chunk(method, params, chunk.to_vec()))
-                .collect();
-            let (request_count, widest) = (requests.len(), size.min(pending.len()));
-            let mut replies = stream::iter(requests).buffer_unordered(PARALLEL_BATCHES);
-            pending = Vec::new();
-            while let Some(answers) = replies.next().await {
-                for (position, answer) in answers {
-                    match answer {
-                        Ok(result) => results[position] = result,
-                        Err(failure) if widest > 1 && may_be_size(failure.kind) => {
-                            pending.push(position)
-                        }
-                        Err(failure) => return Err(failure),
+        let mut pending: VecDeque<usize> = (0..params.len()).collect();
+        // After a batch fails whole, one call goes alone, and shows whether the size was at fault.
+        let (mut failed_whole, mut repeats, mut parallel) = (None, Repeats::default(), 1);
+        while !pending.is_empty() {
+            let (before, invested) = (pending.len(), pending.len() < params.len());
+            let size = match failed_whole {
+                Some(_) => 1,
+                None => limit.size((before as u64).min(self.throttle.largest_batch())),
+            };
+            let is_proven = size <= limit.proven();
+            let record = match (is_proven, invested) {
+                (false, _) => Record::Untried,
+                (true, false) => Record::Routine,
+                (true, true) => Record::Proven,
+            };
+            let count = size as usize * if is_proven { parallel } else { 1 };
+            let asked: Vec<_> = pending.drain(..count.min(before)).collect();
+            let terms = Terms { weight: Weight::Heavy, record, invested };
+            let replies = asked.chunks(size as usize).map(|positions| async move {
+                let chunk: Vec<_> = positions.iter().map(|position| &params[*position]).collect();
+                self.request::<T>(method, &chunk, terms).await
+            });
+            let answers = join_all(replies).await.into_iter().flatten();
+
+            let (mut failure, mut refused) = (None, 0);
+            for (position, answer) in asked.iter().zip(answers) {
+                match answer {
+                    Ok(result) => results[*position] = Some(result),
+                    Err(it) => {
+                        pending.push_back(*position);
+                        refused += usize::from(it.kind != Kind::Null);
+                        failure = Some(it);
                     }
                 }
             }
-            if pending.is_empty() {
-                self.batch_size.worked(size, size < first_size, request_count);
-                return Ok(results);
+            parallel = if refused == 0 { (parallel * 2).min(PARALLEL_BATCHES) } else { 1 };
+            match failure.filter(|_| pending.len() == before) {
+                None => {
+                    repeats = Repeats::default();
+                    match failed_whole.take().unwrap_or(size) {
+                        size if size > asked.len() as u64 || refused * 4 > asked.len() => {
+                            self.shrink_batches(size);
+                        }
+                        size => limit.answered(size),
+                    }
+                }
+                Some(failure) if failure.ends_the_attempt() && !(invested && size > 1) => {
+                    if failure.sent {
+                        self.shrink_batches(size);
+                    }
+                    return Err(failure);
+                }
+                Some(_) if size > 1 => (failed_whole, parallel) = (Some(size), 1),
+                Some(failure) => match repeats.allow(record.repeats(&failure)).await {
+                    true => parallel = 1,
+                    false if failure.kind == Kind::Null => break,
+                    false => return Err(failure),
+                },
             }
-            size = widest / 2;
         }
+        Ok(results)
     }
 
-    async fn request_chunk<T: DeserializeOwned>(
-        &self,
-        method: &'static str,
-        params: &[Value],
-        positions: Vec<usize>,
-    ) -> Vec<(usize, Result<Option<T>, Failure>)> {
-        let chunk: Vec<_> = positions.iter().map(|position| &params[*position]).collect();
-        match self.request(method, &chunk, Weight::Heavy).await {
-            Ok(answers) => positions.into_iter().zip(answers).collect(),
-            Err(failure) => {
-                positions.into_iter().map(|position| (position, Err(failure.clone()))).collect()
-            }
+    fn shrink_batches(&self, failed: u64) {
+        if failed > 1 {
+            self.link.batch.lower(failed, self.link.batch.below(failed, 2));
         }
     }
-}
-
-/// Even a hang-up or a 403 is how some gateways refuse a batch.
-fn may_be_size(kind: Kind) -> bool {
-    !matches!(kind, Kind::Throttled | Kind::TimedOut | Kind::NotFound | Kind::NullRound)
 }

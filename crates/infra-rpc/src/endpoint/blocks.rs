@@ -2,18 +2,23 @@
 
 use std::{ops::RangeInclusive, sync::atomic::Ordering};
 
+use alloy_primitives::map::B256Set;
 use prism_domain::{
     Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header, ports::SourceFault,
 };
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{Endpoint, Kind, Weight};
+use super::{Endpoint, Failure, Kind, Terms, Weight, retry::Record};
 use crate::{
-    integrity::Rules,
-    wire::{Quantity, WireBlock, WireHeader, WireLog, WireTransaction},
+    integrity::{Body, Rules},
+    lock,
+    wire::{Quantity, WireBlock, WireHeader, WireLog},
 };
 
 const GET_BLOCK: &str = "eth_getBlockByNumber";
+const LIGHT: Terms = Terms::new(Weight::Light, Record::Routine);
+const HEAVY: Terms = Terms::new(Weight::Heavy, Record::Routine);
 
 fn by_number(number: BlockNumber, transactions: bool) -> Value {
     json!([format!("{number:#x}"), transactions])
@@ -35,47 +40,51 @@ fn at_height<T>(
 
 impl Endpoint {
     pub(crate) async fn chain_id(&self) -> Result<ChainId, SourceFault> {
-        let id: Option<Quantity<u64>> = self.call("eth_chainId", &json!([]), Weight::Light).await?;
-        id.map(|id| ChainId(id.0)).ok_or_else(|| SourceFault::Missing("its chain id".into()))
+        let id = self.call::<Quantity<u64>>("eth_chainId", &json!([]), LIGHT).await;
+        Ok(ChainId(id.map_err(|failure| failure.of("its chain id"))?.0))
     }
 
     pub(crate) async fn head(&self) -> Result<Header, SourceFault> {
-        let head: Option<WireHeader> =
-            self.call(GET_BLOCK, &json!(["latest", false]), Weight::Light).await?;
-        let head = head.ok_or_else(|| SourceFault::Missing("its latest block".into()))?.header();
-        self.head.store(head.number, Ordering::Relaxed);
-        Ok(head)
+        let head = self.call::<WireHeader>(GET_BLOCK, &json!(["latest", false]), LIGHT).await;
+        let head = head.map_err(|failure| failure.of("its latest block"))?;
+        Ok(lock(&self.link.head).insert(head).header())
     }
 
     pub(crate) async fn tagged(&self, tag: FinalityTag) -> Result<Option<BlockRef>, SourceFault> {
-        match self.call::<WireHeader>(GET_BLOCK, &json!([tag.as_str(), false]), Weight::Light).await
-        {
-            Ok(block) => Ok(block.map(|block| block.header().id())),
-            // An outage must not pass for a chain without the tag, which finalizes by depth.
-            Err(failure) => match failure.kind {
-                Kind::NotFound | Kind::InvalidParams | Kind::NoSuchMethod => Ok(None),
-                Kind::Rejected
-                    if [
-                        tag.as_str(),
-                        "invalid block",
-                        "invalid param",
-                        "invalid argument",
-                        "block tag",
-                    ]
-                    .iter()
-                    .any(|word| failure.detail.to_lowercase().contains(word)) =>
-                {
-                    Ok(None)
-                }
-                _ => Err(failure.into()),
-            },
+        let (params, served) = (json!([tag.as_str(), false]), &self.link.served_tag);
+        // On a chain without the tag, a refusal is the usual answer and not worth a repeat.
+        let first_answer = match served.load(Ordering::Relaxed) {
+            true => None,
+            false => {
+                let terms = Terms::new(Weight::Light, Record::Untried);
+                Some(self.request_one::<WireHeader>(GET_BLOCK, &params, terms).await)
+            }
+        };
+        let answer = match first_answer {
+            Some(Err(it)) if it.ends_the_attempt() || denies_tag(&it, tag) => Err(it),
+            Some(Ok(block)) => Ok(block),
+            _ => self.call(GET_BLOCK, &params, LIGHT).await,
+        };
+        served.store(answer.is_ok(), Ordering::Relaxed);
+        match answer {
+            Ok(block) => Ok(Some(block.header().id())),
+            Err(failure) if denies_tag(&failure, tag) => Ok(None),
+            Err(failure) => Err(failure.into()),
         }
     }
 
     pub(crate) async fn header(&self, number: BlockNumber) -> Result<Header, SourceFault> {
-        let block: Option<WireHeader> =
-            self.call(GET_BLOCK, &by_number(number, false), Weight::Light).await?;
-        Ok(at_height(block, number)?.header())
+        Ok(self.block_at::<IgnoredAny>(number, false, LIGHT).await?.header())
+    }
+
+    async fn block_at<T: DeserializeOwned>(
+        &self,
+        number: BlockNumber,
+        transactions: bool,
+        terms: Terms,
+    ) -> Result<WireBlock<T>, SourceFault> {
+        let block = self.call(GET_BLOCK, &by_number(number, transactions), terms).await;
+        at_height(Some(block.map_err(|failure| failure.of(format!("block {number}")))?), number)
     }
 
     pub(crate) async fn headers(
@@ -108,24 +117,42 @@ impl Endpoint {
         number: BlockNumber,
         rules: Rules,
     ) -> Result<Block, SourceFault> {
-        let body: Option<WireBlock<WireTransaction>> =
-            self.call(GET_BLOCK, &by_number(number, true), Weight::Heavy).await?;
-        let body = at_height(body, number)?;
+        let body = self.block_at(number, true, HEAVY).await?;
         let (receipts, complete) = self.receipts(&body, rules).await?;
-        let ask_for_logs = rules.quirks.block_logs || (rules.quirks.state_sync && !complete);
-        let block_logs = if ask_for_logs { self.block_logs(&body).await? } else { Vec::new() };
-        let block = rules.assemble(&body, receipts, block_logs)?;
+        let own_logs_are_due =
+            rules.quirks.block_logs || (rules.quirks.system_receipts && !complete);
+        let own_logs = match own_logs_are_due {
+            true => self.block_logs(&body, Record::Routine).await?,
+            false => Vec::new(),
+        };
+        let block = rules.assemble(&body, receipts, own_logs)?;
         let Err(unexplained) = rules.check_bloom(&body, &block.logs) else { return Ok(block) };
 
         // The missing logs may be the block's own, on a chain that isn't known for having them.
-        let Ok(block_logs) = self.block_logs(&body).await else { return Err(unexplained) };
-        let block = rules.assemble(&body, self.receipts(&body, rules).await?.0, block_logs)?;
+        let own_logs = self.block_logs(&body, Record::Untried).await.unwrap_or_default();
+        let listed: B256Set = body.transactions().iter().map(|tx| tx.hash).collect();
+        let is_listed = |log: &WireLog| log.transaction_hash.is_some_and(|tx| listed.contains(&tx));
+        if own_logs_are_due || own_logs.iter().all(is_listed) {
+            return Err(unexplained);
+        }
+        let block = rules.assemble(&body, self.receipts(&body, rules).await?.0, own_logs)?;
         rules.check_bloom(&body, &block.logs).map(|()| block)
     }
 
-    async fn block_logs<T>(&self, block: &WireBlock<T>) -> Result<Vec<WireLog>, SourceFault> {
-        let logs =
-            self.call("eth_getLogs", &json!([{ "blockHash": block.hash }]), Weight::Heavy).await?;
-        logs.ok_or_else(|| SourceFault::Missing(format!("the logs of block {}", block.number.0)))
+    async fn block_logs(&self, block: &Body, record: Record) -> Result<Vec<WireLog>, SourceFault> {
+        let params = json!([{ "blockHash": block.hash }]);
+        let logs = self.call("eth_getLogs", &params, Terms::new(Weight::Heavy, record)).await;
+        logs.map_err(|failure| failure.of(format!("the logs of block {}", block.number.0)))
+    }
+}
+
+/// An outage must not pass for a chain without the tag, which finalizes by depth.
+fn denies_tag(failure: &Failure, tag: FinalityTag) -> bool {
+    let words = [tag.as_str(), "invalid block", "invalid param", "invalid argument", "block tag"];
+    match failure.kind {
+        _ if !failure.sent => false,
+        Kind::Null | Kind::NotFound | Kind::InvalidParams | Kind::NoSuchMethod => true,
+        Kind::Rejected => words.iter().any(|word| failure.detail.to_lowercase().contains(word)),
+        _ => false,
     }
 }

@@ -1,16 +1,20 @@
-//! What a failed call means. Providers reuse codes, so status, code and text are read together.
+//! What a failed call seems to mean. Providers reuse codes and word things as they like, so this
+//! only says which remedy to try first.
 
 use std::time::Duration;
 
 use prism_domain::ports::SourceFault;
 
+use super::throttle::PATIENCE;
 use crate::wire::RpcError;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// Too many requests. Slow down, and leave their size alone.
+    /// The result is null.
+    Null,
+    /// Too many requests.
     Throttled,
-    /// This request, or its answer, is too big. Split it.
+    /// This request, or its answer, is too big.
     TooLarge,
     NoSuchMethod,
     InvalidParams,
@@ -32,11 +36,25 @@ pub(crate) struct Failure {
     pub detail: String,
     /// How long the server asked to be left alone.
     pub wait: Option<Duration>,
+    /// If not, this is the failure of the other requests, which kept it from being sent.
+    pub sent: bool,
 }
 
 impl Failure {
     pub(crate) fn new(kind: Kind, detail: impl Into<String>) -> Self {
-        Self { kind, detail: detail.into(), wait: None }
+        Self { kind, detail: detail.into(), wait: None, sent: true }
+    }
+
+    /// Whether the next remedy is left to the next attempt, since another endpoint may be quicker.
+    pub(crate) fn ends_the_attempt(&self) -> bool {
+        !self.sent
+            || matches!(self.kind, Kind::TimedOut | Kind::NullRound)
+            || self.wait.is_some_and(|wait| wait > PATIENCE)
+    }
+
+    /// The fault of a call that was to get `what`.
+    pub(crate) fn of(self, what: impl Into<String>) -> SourceFault {
+        if self.kind == Kind::Null { SourceFault::Missing(what.into()) } else { self.into() }
     }
 }
 
@@ -44,7 +62,7 @@ impl From<Failure> for SourceFault {
     fn from(Failure { kind, detail, .. }: Failure) -> Self {
         match kind {
             Kind::Throttled => Self::Throttled(detail),
-            Kind::NotFound => Self::Missing(format!("the block ({detail})")),
+            Kind::NotFound | Kind::Null => Self::Missing(format!("the block ({detail})")),
             Kind::NullRound => Self::Unsupported(format!("null rounds, as on Filecoin ({detail})")),
             _ => Self::Unavailable(detail),
         }
@@ -80,6 +98,7 @@ const TOO_LARGE: &[&str] = &[
     "range",
     "more than",
     "too many blocks",
+    "too many logs",
     "max results",
     "exceeds limit",
     "limited to",

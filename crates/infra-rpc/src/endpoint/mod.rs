@@ -1,51 +1,68 @@
-//! JSON-RPC calls to one endpoint.
+//! JSON-RPC calls to one endpoint, and the one policy for those that fail.
+//!
+//! A request that fails is repeated ([`retry`]), made smaller ([`limit`]) and replaced by another
+//! method ([`fallback`]), and many failures slow everything down ([`throttle`]). What the failure
+//! says ([`failure`]) only sets how soon each remedy comes. If none helps, the caller turns to
+//! another endpoint.
 
 mod batch;
 mod blocks;
+mod exchange;
 mod failure;
+mod fallback;
+mod limit;
 mod logs;
+mod pace;
 mod receipts;
+mod retry;
 mod throttle;
 mod transport;
 
-use std::{
-    sync::{Mutex, atomic::AtomicU64},
-    time::Duration,
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicBool, AtomicU64, Ordering},
 };
 
-use alloy_json_rpc::{Id, Request};
-pub(crate) use failure::{Failure, Kind};
+use exchange::Terms;
+use failure::{Failure, Kind};
 use metrics::{Counter, Histogram, counter, histogram};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use throttle::Throttle;
-use tokio::time::Instant;
-use transport::{Response, Transport, Weight};
+use throttle::{RateCap, Throttle};
+use transport::{Transport, Weight};
 
-use crate::{
-    EndpointConfig, RpcConfig, RpcConfigError,
-    wire::{Reply, RpcError, decode_batch},
-};
+use crate::{EndpointConfig, Findings, RpcConfig, RpcConfigError, wire::WireHeader};
 
-/// How long a call waits out throttling before it reports it, so that another endpoint is tried.
-const THROTTLE_PATIENCE: Duration = Duration::from_secs(2);
-
-/// How much of a body that isn't JSON-RPC is read for an explanation.
-const EXPLANATION_BYTES: usize = 4_096;
-
+/// One queue of requests to an endpoint.
 pub(crate) struct Endpoint {
     /// Its name in logs, free of secrets.
     pub label: String,
+    throttle: Throttle,
+    link: Arc<Link>,
+}
+
+/// What an endpoint's queues share: the connection, and what is known of the other end.
+struct Link {
+    transport: Transport,
+    rate_cap: RateCap,
+    calls_made: AtomicU64,
     calls: Counter,
     errors: Counter,
     durations: Histogram,
-    transport: Transport,
-    throttle: Throttle,
-    batch_size: batch::BatchSize,
-    receipts: Mutex<receipts::Preference>,
-    log_span: Mutex<logs::Span>,
+    batch: limit::Limit,
+    receipts: receipts::Methods,
+    logs: logs::Methods,
     /// The head that it reported last.
-    head: AtomicU64,
+    head: Mutex<Option<WireHeader>>,
+    /// Whether it named a block when it was last asked for a finality tag.
+    served_tag: AtomicBool,
+}
+
+impl Link {
+    fn count_calls(&self, calls: u32) {
+        self.calls.increment(calls.into());
+        self.calls_made.fetch_add(calls.into(), Ordering::Relaxed);
+    }
 }
 
 impl Endpoint {
@@ -55,143 +72,54 @@ impl Endpoint {
         config: &RpcConfig,
     ) -> Result<Self, RpcConfigError> {
         let labels = [("network", config.network.clone()), ("endpoint", label.clone())];
-        Ok(Self {
-            label,
+        let link = Link {
+            transport: Transport::new(endpoint, config.timeout)?,
+            rate_cap: RateCap::new(config.max_requests_per_second),
+            calls_made: AtomicU64::new(0),
             calls: counter!("prism_rpc_calls_total", &labels),
             errors: counter!("prism_rpc_errors_total", &labels),
             durations: histogram!("prism_rpc_request_duration_seconds", &labels),
-            transport: Transport::new(endpoint, config.timeout)?,
-            throttle: Throttle::new(config.max_requests_per_second),
-            batch_size: batch::BatchSize::new(config.max_requests_per_second),
-            receipts: Mutex::default(),
-            log_span: Mutex::new(logs::Span::of(u64::MAX)),
-            head: AtomicU64::new(0),
-        })
+            batch: batch::limit(config.max_requests_per_second),
+            receipts: <_>::default(),
+            logs: <_>::default(),
+            head: Mutex::default(),
+            served_tag: AtomicBool::new(false),
+        };
+        Ok(Self { label, throttle: Throttle::new(), link: Arc::new(link) })
     }
 
-    /// One call; `None` is a null result.
+    /// The same endpoint, with requests that neither wait for these nor pause with them.
+    pub(crate) fn another_queue(&self) -> Self {
+        Self { label: self.label.clone(), throttle: Throttle::new(), link: self.link.clone() }
+    }
+
+    pub(crate) fn findings(&self) -> Findings {
+        let Link { calls_made, batch, receipts, logs, .. } = &*self.link;
+        Findings {
+            calls: calls_made.load(Ordering::Relaxed),
+            calls_a_second: self.throttle.rate_met(),
+            calls_in_a_batch: batch.met(),
+            receipts_one_by_one: receipts.are_one_by_one(),
+            ..logs.findings()
+        }
+    }
+
+    /// One call, repeated as often as its record deserves.
     async fn call<T: DeserializeOwned>(
         &self,
         method: &'static str,
         params: &Value,
-        weight: Weight,
-    ) -> Result<Option<T>, Failure> {
-        let mut answers = self.request(method, &[params], weight).await?;
-        answers.pop().unwrap_or_else(|| Err(unanswered()))
-    }
-
-    /// One HTTP request with a call for each of `params`, repeated while it is briefly throttled.
-    async fn request<T: DeserializeOwned>(
-        &self,
-        method: &'static str,
-        params: &[&Value],
-        weight: Weight,
-    ) -> Result<Vec<Result<Option<T>, Failure>>, Failure> {
-        let calls: Vec<_> = (0..)
-            .zip(params)
-            .map(|(id, params)| Request::new(method, Id::Number(id), *params))
-            .collect();
-        let body = match calls.as_slice() {
-            [single] => serde_json::to_vec(single),
-            batch => serde_json::to_vec(batch),
-        };
-        let body = body.map_err(|error| Failure::new(Kind::Broken, error.to_string()))?;
-
-        let patience = Instant::now() + THROTTLE_PATIENCE;
-        let mut objection = "it asked for a pause".to_owned();
-        while let Some(permit) = self.throttle.admit(calls.len() as u32, patience).await {
-            let sent_at = Instant::now();
-            let response = self.transport.post(body.clone(), weight).await;
-            self.durations.record(sent_at.elapsed());
-            self.calls.increment(calls.len() as u64);
-            drop(permit);
-            let answers = response.and_then(|response| self.read(&response, method, calls.len()));
-            let failures = answers.iter().flatten().filter_map(|answer| answer.as_ref().err());
-            self.errors.increment((answers.is_err() || failures.clone().next().is_some()).into());
-            match failures
-                .chain(answers.as_ref().err())
-                .find(|f| matches!(f.kind, Kind::Throttled | Kind::TimedOut))
-            {
-                Some(failure) => {
-                    self.throttle.overloaded(failure.wait);
-                    if failure.kind == Kind::TimedOut {
-                        return answers;
-                    }
-                    objection = failure.detail.clone();
-                }
-                None => {
-                    self.throttle.succeeded();
-                    return answers;
-                }
-            }
-        }
-        let seconds = self.throttle.pause_left().as_secs() + 1;
-        Err(Failure::new(Kind::Throttled, format!("{objection}, for up to {seconds} s more")))
-    }
-
-    /// Matches replies to calls by id. An error in place of them all fails the whole request.
-    fn read<T: DeserializeOwned>(
-        &self,
-        response: &Response,
-        method: &str,
-        calls: usize,
-    ) -> Result<Vec<Result<Option<T>, Failure>>, Failure> {
-        let replies: Vec<Reply<T>> = match decode_batch(&response.body, calls) {
-            Ok(replies)
-                if response.status == 200 || replies.iter().any(|reply| reply.error.is_some()) =>
-            {
-                replies
-            }
-            Err(error) if response.status == 200 => {
-                let detail = format!("{method}: unreadable reply: {error}");
-                return Err(Failure::new(Kind::Broken, self.transport.printable(&detail)));
-            }
-            _ => {
-                let start = &response.body[..response.body.len().min(EXPLANATION_BYTES)];
-                let message = String::from_utf8_lossy(start).trim().to_owned();
-                return Err(self.failure(
-                    response,
-                    method,
-                    &RpcError { message, ..RpcError::default() },
-                ));
-            }
-        };
-        let mut answers: Vec<_> = (0..calls).map(|_| None).collect();
-        for reply in replies {
-            let position = match &reply.id {
-                _ if calls == 1 => Some(0),
-                Some(Id::Number(id)) => usize::try_from(*id).ok(),
-                Some(Id::String(id)) => id.parse().ok(),
-                _ => None,
+        terms: Terms,
+    ) -> Result<T, Failure> {
+        let mut repeats = retry::Repeats::default();
+        loop {
+            let failure = match self.request_one(method, params, terms).await {
+                Ok(result) => return Ok(result),
+                Err(failure) => failure,
             };
-            match (position.and_then(|at| answers.get_mut(at)), reply.error) {
-                (Some(answer), Some(error)) => {
-                    *answer = Some(Err(self.failure(response, method, &error)))
-                }
-                (Some(answer), None) => *answer = reply.result.map(Ok),
-                (None, Some(error)) => return Err(self.failure(response, method, &error)),
-                (None, None) => {}
+            if !repeats.allow(terms.record.repeats(&failure)).await {
+                return Err(failure);
             }
         }
-        Ok(answers.into_iter().map(|answer| answer.unwrap_or_else(|| Err(unanswered()))).collect())
     }
-
-    fn failure(&self, response: &Response, method: &str, error: &RpcError) -> Failure {
-        let status = (response.status != 200).then(|| format!(" HTTP {}", response.status));
-        let code = error.code.map(|code| format!(" error {code}"));
-        let (status, code) = (status.unwrap_or_default(), code.unwrap_or_default());
-        let detail =
-            format!("{method}:{status}{code} {}", self.transport.printable(&error.message));
-        let hinted =
-            error.backoff_seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        Failure {
-            kind: failure::classify(response.status, error),
-            detail: detail.trim_end().to_owned(),
-            wait: response.retry_after.or(hinted),
-        }
-    }
-}
-
-fn unanswered() -> Failure {
-    Failure::new(Kind::Rejected, "the reply has neither a result nor an error")
 }

@@ -1,100 +1,183 @@
 //! Getting a block's receipts by the cheapest method that the endpoint has.
 
-use std::time::Duration;
+use std::{sync::Mutex, time::Duration};
 
-use prism_domain::ports::SourceFault;
+use alloy_primitives::map::B256Set;
+use prism_domain::{B256, BlockNumber, ports::SourceFault};
 use serde_json::json;
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 
-use super::{Endpoint, Failure, Kind, Weight};
+use super::{Endpoint, Failure, Kind, Terms, Weight, fallback::Fallback, retry::Record};
 use crate::{
-    integrity::Rules,
+    Check,
+    integrity::{Body, Rules, match_in_order},
     lock,
-    wire::{WireBlock, WireReceipt, WireTransaction},
+    wire::WireReceipt,
 };
 
-/// How long a fallback is kept. The backend that lacked the better method may be one of many.
-const FALLBACK_PERIOD: Duration = Duration::from_secs(300);
+const ONE_RECEIPT: &str = "eth_getTransactionReceipt";
+/// More would share a rate limit among so many blocks that none is finished for minutes.
+const BLOCKS_ONE_BY_ONE: usize = 4;
+/// How long an endpoint that refused every method is taken to have none.
+const REFUSAL_LIFETIME: Duration = Duration::from_secs(300);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Method {
     ByHash,
     ByNumber,
-    PerTransaction,
+    OneByOne,
 }
 
-/// The method to start from, and since when.
-#[derive(Default)]
-pub(super) struct Preference(Option<(Method, Instant)>);
+const METHODS: [Method; 3] = [Method::ByHash, Method::ByNumber, Method::OneByOne];
+
+/// What is known of an endpoint's methods for receipts.
+pub(super) struct Methods {
+    fallback: Fallback,
+    one_by_one: Semaphore,
+    /// The newest block for which every method was refused, and when.
+    refused: Mutex<Option<(BlockNumber, Instant)>>,
+}
+
+impl Default for Methods {
+    fn default() -> Self {
+        let one_by_one = Semaphore::new(BLOCKS_ONE_BY_ONE);
+        Self { fallback: Fallback::default(), one_by_one, refused: Mutex::default() }
+    }
+}
+
+impl Methods {
+    pub(super) fn are_one_by_one(&self) -> bool {
+        METHODS[self.fallback.rank()] == Method::OneByOne
+    }
+
+    /// If it has never served a receipt: the newest block for which it refused to, lately.
+    pub(super) fn only_refused(&self) -> Option<BlockNumber> {
+        let (block, at) = (*lock(&self.refused))?;
+        (at.elapsed() < REFUSAL_LIFETIME && !self.fallback.has_answered()).then_some(block)
+    }
+
+    fn note_refusal(&self, block: BlockNumber) {
+        let newest = self.only_refused().unwrap_or(0).max(block);
+        *lock(&self.refused) = Some((newest, Instant::now()));
+    }
+}
 
 impl Endpoint {
     /// The receipts, and whether they would include any that have no transaction.
     pub(super) async fn receipts(
         &self,
-        body: &WireBlock<WireTransaction>,
+        body: &Body,
         rules: Rules,
     ) -> Result<(Vec<WireReceipt>, bool), SourceFault> {
-        let logless = body.logs_bloom.is_none_or(|bloom| bloom.is_zero());
-        if body.transactions().is_empty() && logless && !rules.quirks.state_sync {
+        let is_empty = body.transactions().is_empty();
+        let is_logless = rules.bloom_of(body).is_none_or(|bloom| bloom.is_zero());
+        if is_empty && is_logless && rules.quirks.transactions_only {
             return Ok((Vec::new(), true));
         }
-        let preferred =
-            lock(&self.receipts).0.filter(|(_, since)| since.elapsed() < FALLBACK_PERIOD);
-        let first = preferred.map_or(Method::ByHash, |(method, _)| method);
+        let (mut receipts, method) = self
+            .receipts_by_any_method(body, rules)
+            .await
+            .map_err(|failure| failure.of(format!("the receipts of block {}", body.number.0)))?;
+        let is_complete = method != Method::OneByOne;
+        // Only a request by hash is tied to the block without the receipts' own word.
+        let tied = if method == Method::ByHash { receipts.len() } else { 0 };
+        if is_complete && rules.applies(Check::Receipts) && !match_in_order(body, &receipts) {
+            receipts.extend(self.left_out(body, &receipts, rules).await);
+        }
+        if receipts[tied..].iter().any(|receipt| receipt.block_hash.is_none()) {
+            rules.fail(Check::BlockHash, "a receipt names no block".into())?;
+        }
+        Ok((receipts, is_complete))
+    }
 
-        // Whether each method passed over is one that the endpoint lacks, and not just this block.
-        let mut lacking = true;
-        let mut fault = SourceFault::Missing(format!("the receipts of block {}", body.number.0));
-        for method in [Method::ByHash, Method::ByNumber, Method::PerTransaction] {
-            if method < first {
-                continue;
-            }
-            match self.receipts_by(method, body).await {
-                // Only a request by hash is tied to the block without the receipts' own word.
-                Ok(Some(receipts))
-                    if method > Method::ByHash
-                        && receipts.iter().any(|r| r.block_hash.is_none()) =>
-                {
-                    return Err(SourceFault::Inconsistent("a receipt names no block".into()));
+    /// The receipts that `answered` lacks, as far as they can be had one by one.
+    async fn left_out(
+        &self,
+        body: &Body,
+        answered: &[WireReceipt],
+        rules: Rules,
+    ) -> Vec<WireReceipt> {
+        let answered: B256Set = answered.iter().map(|receipt| receipt.transaction_hash).collect();
+        let listed = body.transactions().iter().map(|tx| tx.hash);
+        let missing: Vec<_> = listed.filter(|hash| !answered.contains(hash)).collect();
+        self.one_by_one(&missing, Record::Failing, rules).await.unwrap_or_default()
+    }
+
+    async fn receipts_by_any_method(
+        &self,
+        body: &Body,
+        rules: Rules,
+    ) -> Result<(Vec<WireReceipt>, Method), Failure> {
+        let (methods, is_empty) = (&self.link.receipts, body.transactions().is_empty());
+        let descent = methods.fallback.descend().await;
+        // The best method's failure says the most.
+        let (mut first_failure, mut all_refused) = (None, true);
+        for (rank, method) in METHODS.into_iter().enumerate().skip(descent.first) {
+            let record = descent.record_of(rank);
+            let id = match method {
+                Method::ByHash => Some(json!([body.hash])),
+                Method::ByNumber => Some(json!([format!("{:#x}", body.number.0)])),
+                Method::OneByOne => None,
+            };
+            let outcome = match id {
+                Some(id) => {
+                    self.call("eth_getBlockReceipts", &id, Terms::new(Weight::Heavy, record)).await
                 }
-                Ok(Some(receipts)) => {
-                    if lacking && method > first {
-                        lock(&self.receipts).0 = Some((method, Instant::now()));
+                None if is_empty => {
+                    // No call was made, so it proves nothing of this method.
+                    descent.go_on_from(rank, 0);
+                    if all_refused {
+                        methods.note_refusal(body.number.0);
                     }
-                    return Ok((receipts, method != Method::PerTransaction));
+                    return Ok((Vec::new(), method));
                 }
-                Ok(None) if method == Method::ByHash => lacking = false,
-                Ok(None) => break,
+                None => {
+                    let hashes: Vec<_> = body.transactions().iter().map(|tx| tx.hash).collect();
+                    self.one_by_one(&hashes, record, rules).await
+                }
+            };
+            match outcome {
+                Ok(receipts) => {
+                    descent.answered(rank);
+                    return Ok((receipts, method));
+                }
+                Err(failure) if failure.ends_the_attempt() => {
+                    if failure.sent {
+                        descent.stalled(rank, METHODS.len());
+                    }
+                    return Err(failure);
+                }
                 Err(failure) => {
-                    let kind = failure.kind;
-                    fault = failure.into();
-                    lacking &= matches!(kind, Kind::NoSuchMethod | Kind::InvalidParams);
-                    let hopeless = matches!(kind, Kind::Throttled | Kind::TimedOut)
-                        || (kind == Kind::NotFound && method > Method::ByHash);
-                    if hopeless {
-                        break;
+                    all_refused &= failure.kind != Kind::Null;
+                    if record != Record::Failing || rank + 1 == METHODS.len() {
+                        first_failure.get_or_insert(failure);
                     }
                 }
             }
         }
-        Err(fault)
+        if all_refused {
+            methods.note_refusal(body.number.0);
+        }
+        descent.failed();
+        Err(first_failure.unwrap_or_else(|| Failure::new(Kind::Null, "")))
     }
 
-    async fn receipts_by(
+    /// The first is asked alone, since what keeps it from being served holds for the rest too.
+    async fn one_by_one(
         &self,
-        method: Method,
-        body: &WireBlock<WireTransaction>,
-    ) -> Result<Option<Vec<WireReceipt>>, Failure> {
-        let params = match method {
-            Method::ByHash => json!([body.hash]),
-            Method::ByNumber => json!([format!("{:#x}", body.number.0)]),
-            Method::PerTransaction => {
-                let params: Vec<_> =
-                    body.transactions().iter().map(|tx| json!([tx.hash])).collect();
-                let receipts = self.call_each("eth_getTransactionReceipt", &params).await?;
-                return Ok(Some(receipts.into_iter().flatten().collect()));
-            }
+        hashes: &[B256],
+        record: Record,
+        rules: Rules,
+    ) -> Result<Vec<WireReceipt>, Failure> {
+        let params: Vec<_> = hashes.iter().map(|hash| json!([hash])).collect();
+        let Some((first, rest)) = params.split_first() else { return Ok(Vec::new()) };
+        let _turn = self.link.receipts.one_by_one.acquire().await;
+        let may_have_none = !rules.applies(Check::Receipts) && self.link.receipts.are_one_by_one();
+        let first = match self.call(ONE_RECEIPT, first, Terms::new(Weight::Heavy, record)).await {
+            Err(failure) if failure.kind == Kind::Null && may_have_none => None,
+            receipt => Some(receipt?),
         };
-        self.call("eth_getBlockReceipts", &params, Weight::Heavy).await
+        let rest = self.call_each(ONE_RECEIPT, rest).await?;
+        Ok([first].into_iter().chain(rest).flatten().collect())
     }
 }

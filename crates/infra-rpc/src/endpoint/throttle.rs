@@ -1,26 +1,52 @@
-//! Pacing the requests to one endpoint.
+//! Slowing down for an endpoint that fails much of what it is sent, in whatever words.
 
-use std::{num::NonZeroU32, sync::Mutex, time::Duration};
+use std::{num::NonZeroU32, pin::pin, sync::Mutex, time::Duration};
 
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout},
 };
 
+use super::{Failure, Kind, pace::Pace};
 use crate::lock;
+
+/// How long a request waits on a failing endpoint before it says so, and another is tried.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 
 const FIRST_CONCURRENCY: usize = 16;
 const MAX_CONCURRENCY: usize = 64;
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(15);
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// A longer `Retry-After` is more likely a mistake than a plan.
 const MAX_WAIT: Duration = Duration::from_secs(300);
+/// With this weight for the newest request, four failures in a row are an overload, or two that
+/// speak of a rate limit. A lone one is none.
+const NEWEST_WEIGHT: f64 = 0.2;
+const OVERLOAD: f64 = 0.5;
+const RATE_LIMIT_EMPHASIS: f64 = 1.5;
 
-/// Halves the concurrency when the endpoint is overloaded, and grows it back as calls succeed.
+/// `max_requests_per_second`, which holds for all that is sent to an endpoint.
+pub(super) struct RateCap(Option<(Duration, tokio::sync::Mutex<Instant>)>);
+
+impl RateCap {
+    pub(super) fn new(rate: Option<NonZeroU32>) -> Self {
+        Self(rate.map(|rate| (Duration::from_secs(1) / rate.get(), Instant::now().into())))
+    }
+
+    pub(super) async fn admit(&self, calls: u32) {
+        if let Some((spacing, next_slot)) = &self.0 {
+            let mut next_slot = next_slot.lock().await;
+            sleep_until(*next_slot).await;
+            *next_slot = Instant::now() + *spacing * calls;
+        }
+    }
+}
+
+/// On an overload it pauses, halves the concurrency and learns a pace. Answers undo all three.
 pub(super) struct Throttle {
     permits: Semaphore,
-    /// The time that each call takes out of a configured rate.
-    spacing: Duration,
+    /// Keeps the requests that wait for their time in order.
+    queue: Semaphore,
     state: Mutex<State>,
 }
 
@@ -29,10 +55,17 @@ struct State {
     /// Permits in use that are to be withdrawn when they come back.
     owed: usize,
     successes: usize,
-    strikes: u32,
     overloaded_before: bool,
+    /// A moving average of the share of calls that fail.
+    strain: f64,
+    /// The pauses since the last answer.
+    pauses: u32,
     paused_until: Instant,
+    pace: Pace,
     next_slot: Instant,
+    answered_at: Instant,
+    /// What the last overload was.
+    objection: Option<Failure>,
 }
 
 pub(super) struct Permit<'a>(Option<SemaphorePermit<'a>>, &'a Throttle);
@@ -48,52 +81,82 @@ impl Drop for Permit<'_> {
 }
 
 impl Throttle {
-    pub(super) fn new(rate: Option<NonZeroU32>) -> Self {
+    pub(super) fn new() -> Self {
         let now = Instant::now();
         Self {
             permits: Semaphore::new(FIRST_CONCURRENCY),
-            spacing: rate.map_or(Duration::ZERO, |rate| Duration::from_secs(1) / rate.get()),
+            queue: Semaphore::new(1),
             state: Mutex::new(State {
                 concurrency: FIRST_CONCURRENCY,
                 owed: 0,
                 successes: 0,
-                strikes: 0,
                 overloaded_before: false,
+                strain: 0.0,
+                pauses: 0,
                 paused_until: now,
+                pace: Pace::default(),
                 next_slot: now,
+                answered_at: now,
+                objection: None,
             }),
         }
     }
 
-    /// Waits for the turn of a request with `calls` calls. `None` if a pause outlasts `patience`.
-    pub(super) async fn admit(&self, calls: u32, patience: Instant) -> Option<Permit<'_>> {
-        let permit = Permit(self.permits.acquire().await.ok(), self);
+    /// Waits for the turn of a request with `calls` calls. It gives up if the endpoint has asked
+    /// for a longer pause than `patience`, or answers nothing for that long.
+    pub(super) async fn admit(
+        &self,
+        calls: u32,
+        patience: Duration,
+    ) -> Result<Permit<'_>, Failure> {
+        let (mut turn, since) = (pin!(self.turn(calls)), Instant::now());
         loop {
-            let now = Instant::now();
+            lock(&self.state).is_worth_waiting(since, patience)?;
+            if let Ok(permit) = timeout(PATIENCE / 4, &mut turn).await {
+                return Ok(permit);
+            }
+        }
+    }
+
+    async fn turn(&self, calls: u32) -> Permit<'_> {
+        let _first_in_line = self.queue.acquire().await;
+        loop {
+            let permit = Permit(self.permits.acquire().await.ok(), self);
             let ready = {
-                let mut state = lock(&self.state);
-                if state.paused_until > patience.max(now) {
-                    return None;
-                }
+                let (mut state, now) = (lock(&self.state), Instant::now());
                 let ready = state.paused_until.max(state.next_slot);
                 if ready <= now {
-                    state.next_slot = now + self.spacing * calls;
-                    return Some(permit);
+                    let seconds = state.pace.rate().map_or(0.0, |rate| f64::from(calls) / rate);
+                    state.next_slot = now + Duration::from_secs_f64(seconds).min(PATIENCE);
+                    return permit;
                 }
                 ready
             };
+            drop(permit);
             sleep_until(ready).await;
         }
     }
 
-    pub(super) fn succeeded(&self) {
-        let mut state = lock(&self.state);
-        if state.paused_until > Instant::now() {
+    /// The most calls that one request should have at the present pace.
+    pub(super) fn largest_batch(&self) -> u64 {
+        lock(&self.state).pace.rate().map_or(u64::MAX, |rate| (rate as u64 / 2).max(1))
+    }
+
+    /// The calls a second that it last slowed down to.
+    pub(super) fn rate_met(&self) -> Option<u32> {
+        lock(&self.state).pace.met
+    }
+
+    pub(super) fn answered(&self, calls: u32, share: f64) {
+        let (mut state, now) = (lock(&self.state), Instant::now());
+        state.pace.answered(calls);
+        (state.strain, state.answered_at) = (state.strain * (1.0 - NEWEST_WEIGHT * share), now);
+        if state.paused_until > now {
             return;
         }
-        state.strikes = 0;
-        state.successes += 1;
-        // Until the endpoint first objects, every success earns a permit; then a whole round does.
+        (state.pauses, state.objection) = (0, None);
+        state.successes += usize::from(state.next_slot <= now);
+        // Until the first overload, every success earns a permit; then a whole round does.
         let earned = !state.overloaded_before || state.successes >= state.concurrency;
         if earned && state.concurrency < MAX_CONCURRENCY {
             (state.concurrency, state.successes) = (state.concurrency + 1, 0);
@@ -104,24 +167,51 @@ impl Throttle {
         }
     }
 
-    /// Pauses for `wait`, or else for a jittered backoff.
-    pub(super) fn overloaded(&self, wait: Option<Duration>) {
+    /// `share` is how much of a request failed that was expected to be answered.
+    pub(super) fn failed(&self, failure: &Failure, share: f64) {
         let (mut state, now) = (lock(&self.state), Instant::now());
-        // The requests that were in flight together count as one objection.
+        // The requests that were in flight together count as one overload.
         if state.paused_until <= now {
-            let withdrawn = state.concurrency / 2;
-            state.concurrency -= withdrawn;
-            state.owed += withdrawn - self.permits.forget_permits(withdrawn);
-            let backoff = (FIRST_BACKOFF * 2u32.pow(state.strikes.min(10))).min(MAX_BACKOFF);
-            state.paused_until = now + backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
-            (state.strikes, state.successes, state.overloaded_before) =
-                (state.strikes + 1, 0, true);
+            let emphasis = if failure.kind == Kind::Throttled { RATE_LIMIT_EMPHASIS } else { 1.0 };
+            state.strain += NEWEST_WEIGHT * share * (emphasis - state.strain);
+            if share > 0.0 && state.pauses == 0 {
+                state.pace.failed();
+            }
+            let is_told = failure.wait.is_some() || failure.kind == Kind::TimedOut;
+            if is_told || (share > 0.0 && state.strain > OVERLOAD) {
+                self.slow_down(&mut state, failure);
+            }
         }
-        state.paused_until = state.paused_until.max(now + wait.unwrap_or_default().min(MAX_WAIT));
+        if let Some(wait) = failure.wait {
+            state.paused_until = state.paused_until.max(now + wait.min(MAX_WAIT));
+            state.objection = Some(failure.clone());
+        }
     }
 
-    pub(super) fn pause_left(&self) -> Duration {
-        lock(&self.state).paused_until.saturating_duration_since(Instant::now())
+    fn slow_down(&self, state: &mut State, failure: &Failure) {
+        let withdrawn = state.concurrency / 2;
+        state.concurrency -= withdrawn;
+        state.owed += withdrawn - self.permits.forget_permits(withdrawn);
+        (state.successes, state.overloaded_before) = (0, true);
+        if state.pauses == 0 && failure.kind != Kind::TimedOut {
+            state.pace.learn();
+        }
+        let pause = (FIRST_PAUSE * 2u32.pow(state.pauses.min(8))).min(LONGEST_PAUSE);
+        state.paused_until = Instant::now() + pause.mul_f64(0.75 + fastrand::f64() / 2.0);
+        (state.pauses, state.objection) = (state.pauses + 1, Some(failure.clone()));
+    }
+}
+
+impl State {
+    fn is_worth_waiting(&self, since: Instant, patience: Duration) -> Result<(), Failure> {
+        let Some(objection) = &self.objection else { return Ok(()) };
+        let pause = self.paused_until.saturating_duration_since(Instant::now());
+        let detail = match &objection.detail {
+            detail if pause > patience => format!("{detail}, for {} s more", pause.as_secs() + 1),
+            detail if since.max(self.answered_at).elapsed() > patience => detail.clone(),
+            _ => return Ok(()),
+        };
+        Err(Failure { detail, sent: false, ..objection.clone() })
     }
 }
 
@@ -129,29 +219,73 @@ impl Throttle {
 mod tests {
     use super::*;
 
+    fn refusal() -> Failure {
+        Failure::new(Kind::Rejected, "no")
+    }
+
     #[tokio::test(start_paused = true)]
-    async fn concurrency_halves_once_per_objection_and_grows_back() {
-        let throttle = Throttle::new(None);
-        throttle.overloaded(None);
-        throttle.overloaded(None);
+    async fn concurrency_halves_once_per_overload_and_grows_back() {
+        let throttle = Throttle::new();
+        (0..3).for_each(|_| throttle.failed(&refusal(), 1.0));
+        assert_eq!(throttle.permits.available_permits(), 16);
+        (0..9).for_each(|_| throttle.failed(&refusal(), 1.0));
         assert_eq!(throttle.permits.available_permits(), 8);
 
-        tokio::time::advance(FIRST_BACKOFF).await;
-        (0..8 + 9).for_each(|_| throttle.succeeded());
+        tokio::time::advance(FIRST_PAUSE * 2).await;
+        (0..8 + 9).for_each(|_| throttle.answered(1, 1.0));
         assert_eq!(throttle.permits.available_permits(), 10);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn obeys_the_rate_and_the_wait_hint() {
-        let (throttle, start) = (Throttle::new(NonZeroU32::new(10)), Instant::now());
+    async fn obeys_the_configured_rate() {
+        let (cap, start) = (RateCap::new(NonZeroU32::new(10)), Instant::now());
         for calls in [1, 4, 1] {
-            throttle.admit(calls, start).await.unwrap();
+            cap.admit(calls).await;
         }
         assert_eq!(start.elapsed(), Duration::from_millis(500));
+    }
 
-        throttle.overloaded(Some(Duration::from_secs(5)));
-        assert!(throttle.admit(1, start + Duration::from_secs(2)).await.is_none());
-        throttle.admit(1, start + Duration::from_secs(9)).await.unwrap();
-        assert_eq!(start.elapsed(), Duration::from_millis(5_500));
+    #[tokio::test(start_paused = true)]
+    async fn obeys_the_wait_hint() {
+        let (throttle, start) = (Throttle::new(), Instant::now());
+        throttle.failed(&Failure { wait: Some(Duration::from_secs(5)), ..refusal() }, 0.0);
+        assert!(throttle.admit(1, PATIENCE).await.is_err());
+        assert!(throttle.admit(1, Duration::from_secs(9)).await.is_ok());
+        assert_eq!(start.elapsed(), Duration::from_secs(5));
+    }
+
+    /// The calls that are answered and refused in a minute, when each takes 10 ms.
+    async fn a_minute(mut answers: impl FnMut(Duration) -> bool) -> (u32, u32) {
+        let (throttle, start, mut counts) = (Throttle::new(), Instant::now(), (0, 0));
+        while start.elapsed().as_secs() < 60 {
+            let _permit = throttle.admit(1, PATIENCE).await;
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            match answers(start.elapsed()) {
+                true => (counts.0, _) = (counts.0 + 1, throttle.answered(1, 1.0)),
+                false => (counts.1, _) = (counts.1 + 1, throttle.failed(&refusal(), 1.0)),
+            }
+        }
+        counts
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn uses_most_of_a_rate_that_is_never_named_and_seldom_exceeds_it() {
+        for rate in [10, 25, 50] {
+            let (mut second, mut used) = (0, 0);
+            let (answered, refused) = a_minute(|now| {
+                used = if now.as_secs() == second { used + 1 } else { 1 };
+                second = now.as_secs();
+                used <= rate
+            })
+            .await;
+            assert!(answered > rate * 45 && refused < answered / 4, "{rate}: {answered} {refused}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn failures_at_random_do_not_slow_it_to_a_crawl() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let (answered, refused) = a_minute(|_| rng.f64() > 0.15).await;
+        assert!(answered + refused > 3_000, "of 6,000 at most: {answered} + {refused}");
     }
 }

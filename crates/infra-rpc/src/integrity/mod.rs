@@ -1,11 +1,17 @@
 //! Joining a block with its receipts, and refusing any that aren't wholly its own.
 
 mod bloom;
+mod checks;
 mod proof;
 mod quirks;
 
-use alloy_primitives::{Bloom, map::B256Map};
+use alloy_primitives::{
+    Bloom,
+    map::{B256Map, B256Set},
+};
 use bloom::bloom;
+pub(crate) use checks::Skipped;
+pub use checks::{Check, UnknownCheck};
 use prism_domain::{B256, Block, BlockRef, Log, Transaction, ports::SourceFault};
 pub(crate) use quirks::Quirks;
 
@@ -14,7 +20,7 @@ use crate::{
     wire::{WireBlock, WireLog, WireReceipt, WireTransaction},
 };
 
-type Body = WireBlock<WireTransaction>;
+pub(crate) type Body = WireBlock<WireTransaction>;
 
 pub(crate) fn inconsistent<T>(why: impl Into<String>) -> Result<T, SourceFault> {
     Err(SourceFault::Inconsistent(why.into()))
@@ -24,16 +30,33 @@ pub(crate) fn inconsistent<T>(why: impl Into<String>) -> Result<T, SourceFault> 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Rules {
     pub integrity: Integrity,
+    pub skipped: Skipped,
     pub quirks: Quirks,
 }
 
 impl Rules {
-    fn lenient(&self) -> bool {
-        self.integrity == Integrity::Lenient
+    pub(crate) fn applies(&self, check: Check) -> bool {
+        let is_of_level = match check {
+            Check::BlockHash | Check::RemovedLogs | Check::UnlistedReceipts | Check::Bloom => true,
+            Check::Receipts | Check::Gas => self.integrity != Integrity::Lenient,
+            Check::ReceiptsRoot => self.integrity == Integrity::Proof,
+        };
+        is_of_level && !self.skipped.contains(check)
+    }
+
+    /// Fails with `why` and the way to turn `check` off, unless it is off.
+    pub(crate) fn fail(&self, check: Check, why: String) -> Result<(), SourceFault> {
+        match self.applies(check) {
+            false => Ok(()),
+            true => inconsistent(format!(
+                "{why}; if this chain is like that, set `{}` for the network",
+                self.skipped.with(check)
+            )),
+        }
     }
 
     /// `block_logs` are the answer to `eth_getLogs` for this block, if that was asked. Those that
-    /// belong to no transaction are kept, as if one more transaction had emitted them.
+    /// belong to no transaction are kept, as if further transactions had emitted them.
     pub(crate) fn assemble(
         &self,
         body: &Body,
@@ -42,24 +65,24 @@ impl Rules {
     ) -> Result<Block, SourceFault> {
         let header = body.header();
         let all_logs = || receipts.iter().flat_map(WireReceipt::logs).chain(&block_logs);
-        if all_logs().any(|log| log.removed == Some(true)) {
-            return Err(SourceFault::RemovedLog(header.id()));
-        }
+        self.check_removed(header.id(), all_logs())?;
         let mut named = (body.transactions().iter().map(|tx| tx.block_hash))
             .chain(receipts.iter().map(|receipt| receipt.block_hash))
             .chain(all_logs().map(|log| log.block_hash))
             .flatten();
         if let Some(other) = named.find(|hash| *hash != header.hash) {
-            return inconsistent(format!(
-                "a receipt or log of block {} names block {other:#}",
-                header.id()
-            ));
+            let why = format!("a receipt or log of block {} names block {other:#}", header.id());
+            self.fail(Check::BlockHash, why)?;
         }
 
         let (paired, system) = self.pair(body, receipts)?;
         self.check_gas(body, &paired)?;
-        if self.integrity == Integrity::Proof {
-            proof::check(body, &paired, self.quirks)?;
+        if self.applies(Check::ReceiptsRoot)
+            && body.describes_own_receipts()
+            && !proof::holds(body, &paired, &system)
+        {
+            let why = format!("block {}'s receipts don't hash to its receiptsRoot", header.number);
+            self.fail(Check::ReceiptsRoot, why)?;
         }
 
         let transactions = (0..).zip(body.transactions()).zip(&paired);
@@ -71,12 +94,23 @@ impl Rules {
         let receipts = paired.into_iter().chain(system.into_iter().map(Some));
         let groups = receipts
             .map(|receipt| receipt.map(|r| (r.transaction_hash, r.logs.unwrap_or_default())));
-        for (tx_index, group) in (0..).zip(groups.chain([unowned])) {
+        for (tx_index, group) in (0..).zip(groups.chain(unowned.into_iter().map(Some))) {
             if let Some((tx_hash, emitted)) = group {
                 append_logs(&mut logs, header.id(), tx_index, tx_hash, emitted)?;
             }
         }
         Ok(Block::new(header, transactions, logs))
+    }
+
+    pub(crate) fn check_removed<'a>(
+        &self,
+        block: BlockRef,
+        mut logs: impl Iterator<Item = &'a WireLog>,
+    ) -> Result<(), SourceFault> {
+        match self.applies(Check::RemovedLogs) && logs.any(|log| log.removed == Some(true)) {
+            true => Err(SourceFault::RemovedLog(block)),
+            false => Ok(()),
+        }
     }
 
     /// Each transaction's receipt, and the admitted receipts that have no transaction.
@@ -86,100 +120,105 @@ impl Rules {
         receipts: Vec<WireReceipt>,
     ) -> Result<(Vec<Option<WireReceipt>>, Vec<WireReceipt>), SourceFault> {
         let (number, transactions) = (body.number.0, body.transactions());
-        if receipts
-            .iter()
-            .map(|receipt| receipt.transaction_hash)
-            .eq(transactions.iter().map(|tx| tx.hash))
-        {
+        if match_in_order(body, &receipts) {
             return Ok((receipts.into_iter().map(Some).collect(), Vec::new()));
         }
-        let positions: B256Map<usize> = transactions.iter().map(|tx| tx.hash).zip(0..).collect();
+        let mut positions: B256Map<usize> =
+            transactions.iter().map(|tx| tx.hash).zip(0..).collect();
         let mut paired: Vec<Option<WireReceipt>> = transactions.iter().map(|_| None).collect();
-        let mut system = Vec::new();
+        let may_have_system_work =
+            !self.quirks.transactions_only || self.integrity == Integrity::Lenient;
         for receipt in receipts {
             let hash = receipt.transaction_hash;
-            match positions.get(&hash) {
-                Some(&at) if paired[at].is_none() || self.lenient() => paired[at] = Some(receipt),
-                Some(_) => {
-                    return inconsistent(format!("transaction {hash} has two receipts; {LENIENT}"));
+            let at = *positions.entry(hash).or_insert(paired.len());
+            if at == paired.len() {
+                if !(may_have_system_work && is_gasless(&receipt)) {
+                    let why =
+                        format!("block {number} has a receipt for {hash}, which it doesn't list");
+                    self.fail(Check::UnlistedReceipts, why)?;
                 }
-                None if (self.quirks.state_sync || self.lenient())
-                    && system.is_empty()
-                    && is_gasless(&receipt) =>
-                {
-                    system.push(receipt);
-                }
-                None => {
-                    return inconsistent(format!(
-                        "block {number} has a receipt for {hash}, which it doesn't list; if that is \
-                         a system receipt, {LENIENT}"
-                    ));
-                }
+                paired.push(None);
+            }
+            if paired[at].replace(receipt).is_some() {
+                self.fail(Check::Receipts, format!("transaction {hash} has two receipts"))?;
             }
         }
-        match paired.iter().filter(|receipt| receipt.is_none()).count() {
-            missing if missing == 0 || self.lenient() => Ok((paired, system)),
-            missing => inconsistent(format!(
-                "{missing} of block {number}'s {} transactions have no receipt; {LENIENT}",
-                transactions.len()
-            )),
+        let system = paired.drain(transactions.len()..).flatten().collect();
+        let missing = paired.iter().filter(|receipt| receipt.is_none()).count();
+        if missing > 0 {
+            let count = transactions.len();
+            let why = format!("{missing} of block {number}'s {count} transactions have no receipt");
+            self.fail(Check::Receipts, why)?;
         }
+        Ok((paired, system))
     }
 
     fn check_gas(&self, body: &Body, receipts: &[Option<WireReceipt>]) -> Result<(), SourceFault> {
+        let adds_up = self.quirks.transactions_only && body.counts_gas_as_receipts_do();
         let used = receipts.iter().map(|receipt| Some(u128::from(receipt.as_ref()?.gas_used?.0)));
         match (used.sum::<Option<u128>>(), body.gas_used) {
-            (Some(sum), Some(total))
-                if self.quirks.gas_adds_up && !self.lenient() && sum != total.0.into() =>
-            {
-                inconsistent(format!(
-                    "block {}'s receipts use {sum} gas, its header {}",
-                    body.number.0, total.0
-                ))
-            }
+            (Some(sum), Some(total)) if adds_up && sum != total.0.into() => self.fail(
+                Check::Gas,
+                format!("block {}'s receipts use {sum} gas, its header {}", body.number.0, total.0),
+            ),
             _ => Ok(()),
         }
     }
 
-    /// The logs that the chain itself emitted, under the hash that it gives them.
+    /// The logs that the chain itself emitted, under each hash that it gives them.
     fn unowned(
         &self,
         body: &Body,
         system: &[WireReceipt],
-        mut logs: Vec<WireLog>,
-    ) -> Option<(B256, Vec<WireLog>)> {
+        logs: Vec<WireLog>,
+    ) -> Vec<(B256, Vec<WireLog>)> {
+        let (mut groups, mut positions) = (Vec::new(), B256Map::default());
+        if logs.is_empty() {
+            return groups;
+        }
         let receipted = system.iter().map(|receipt| receipt.transaction_hash);
-        let known: Vec<_> = body.transactions().iter().map(|tx| tx.hash).chain(receipted).collect();
-        logs.retain(|log| {
+        let known: B256Set =
+            body.transactions().iter().map(|tx| tx.hash).chain(receipted).collect();
+        for log in logs {
             let hash = log.transaction_hash.unwrap_or_default();
-            (self.quirks.state_sync || hash.is_zero() || hash == body.hash)
+            if (self.quirks.system_receipts || hash.is_zero() || hash == body.hash)
                 && !known.contains(&hash)
-        });
-        Some((logs.first()?.transaction_hash.unwrap_or_default(), logs))
+            {
+                let at = *positions.entry(hash).or_insert_with(|| {
+                    groups.push((hash, Vec::new()));
+                    groups.len() - 1
+                });
+                groups[at].1.push(log);
+            }
+        }
+        groups
     }
 
     /// Fails if the header's bloom shows that logs are missing. Logs beyond the bloom are fine:
     /// Polygon leaves its state-sync logs out of it.
     pub(crate) fn check_bloom(&self, body: &Body, logs: &[Log]) -> Result<(), SourceFault> {
-        let Some(promised) = telling_bloom(body) else { return Ok(()) };
-        if self.lenient() && !logs.is_empty() {
+        let Some(promised) = self.bloom_of(body) else { return Ok(()) };
+        if (self.integrity == Integrity::Lenient && !logs.is_empty())
+            || bloom(logs.iter().map(|log| (&log.address, &*log.topics))).contains(promised)
+        {
             return Ok(());
         }
-        match bloom(logs.iter().map(|log| (&log.address, &*log.topics))).contains(promised) {
-            true => Ok(()),
-            false => inconsistent(format!(
-                "block {}'s bloom shows logs that its receipts lack; {LENIENT}",
-                body.number.0
-            )),
-        }
+        let why = format!("block {}'s bloom shows logs that its receipts lack", body.number.0);
+        self.fail(Check::Bloom, why)
+    }
+
+    /// The block's bloom, if it says anything of the block's logs. A chain that computes none may
+    /// put all ones in its place.
+    pub(crate) fn bloom_of<'b, T>(&self, block: &'b WireBlock<T>) -> Option<&'b Bloom> {
+        let is_trusted = self.applies(Check::Bloom) && block.describes_own_receipts();
+        block.logs_bloom.as_ref().filter(|bloom| is_trusted && **bloom != Bloom::repeat_byte(0xff))
     }
 }
 
-const LENIENT: &str = "if this chain is like that, set `integrity: lenient`";
-
-/// The block's bloom, unless it is the all-ones placeholder of a chain that computes none.
-pub(crate) fn telling_bloom<T>(block: &WireBlock<T>) -> Option<&Bloom> {
-    block.logs_bloom.as_ref().filter(|bloom| **bloom != Bloom::repeat_byte(0xff))
+/// Whether `receipts` are those of the block's transactions, in their order, and no others.
+pub(crate) fn match_in_order(body: &Body, receipts: &[WireReceipt]) -> bool {
+    let listed = body.transactions().iter().map(|tx| tx.hash);
+    receipts.iter().map(|receipt| receipt.transaction_hash).eq(listed)
 }
 
 fn is_gasless(receipt: &WireReceipt) -> bool {

@@ -1,40 +1,31 @@
 //! Recomputing a block's receipts root.
 
 use alloy_rlp::{Encodable, Header as RlpHeader};
-use prism_domain::{U256, ports::SourceFault};
+use prism_domain::U256;
 
-use super::{Body, Quirks, bloom, inconsistent, is_gasless};
+use super::{Body, bloom, is_gasless};
 use crate::wire::WireReceipt;
 
 /// Arbitrum's type for transactions from before Nitro, whose receipts are encoded as legacy ones.
 const ARBITRUM_LEGACY: u32 = 0x78;
 
-pub(super) fn check(
-    body: &Body,
-    receipts: &[Option<WireReceipt>],
-    quirks: Quirks,
-) -> Result<(), SourceFault> {
-    let kinds = body.transactions().iter().map(|tx| tx.kind);
-    let receipts: Vec<_> = receipts.iter().flatten().zip(kinds).collect();
-    let hashes_to_root = |receipts: &[(&WireReceipt, Option<u32>)]| {
-        let root =
-            alloy_trie::root::ordered_trie_root_with_encoder(receipts, |(receipt, kind), out| {
-                encode(receipt, receipt.kind.or(*kind).unwrap_or(0), out);
-            });
+/// Whether the receipts hash to the header's root. Chains differ on whether it covers a system
+/// receipt, and nodes on whether they list one, so it may or may not.
+pub(super) fn holds(body: &Body, listed: &[Option<WireReceipt>], system: &[WireReceipt]) -> bool {
+    let kinds = body.transactions().iter().map(|tx| tx.kind).chain(std::iter::repeat(None));
+    let receipts: Vec<_> = listed.iter().flatten().chain(system).zip(kinds).collect();
+    let hash_to_root = |count: usize| {
+        let root = alloy_trie::root::ordered_trie_root_with_encoder(
+            &receipts[..count],
+            |(receipt, kind), out| encode(receipt, receipt.kind.or(*kind).unwrap_or(0), out),
+        );
         Some(root) == body.receipts_root
     };
-    // Some Polygon nodes list the state-sync transaction, though the root leaves it out.
-    let without_state_sync =
-        receipts.split_last().filter(|((last, _), _)| quirks.state_sync && is_gasless(last));
-    if hashes_to_root(&receipts) || without_state_sync.is_some_and(|(_, rest)| hashes_to_root(rest))
-    {
-        return Ok(());
-    }
-    inconsistent(format!(
-        "block {}'s receipts don't hash to its receiptsRoot; if this chain encodes receipts in its \
-         own way, set `integrity: standard`",
-        body.number.0
-    ))
+    let count = receipts.len() - system.len();
+    let ends_gasless = receipts[..count].last().is_some_and(|(last, _)| is_gasless(last));
+    hash_to_root(count)
+        || (!system.is_empty() && hash_to_root(receipts.len()))
+        || (ends_gasless && hash_to_root(count - 1))
 }
 
 fn encode(receipt: &WireReceipt, kind: u32, out: &mut Vec<u8>) {

@@ -12,11 +12,11 @@ use alloy_primitives::Bloom;
 use prism_domain::{Address, B256, Bytes, Header, U256};
 pub(crate) use reply::{Reply, RpcError, decode_batch};
 pub(crate) use scalar::Quantity;
-use scalar::{kind, maybe_address, outcome, time};
+use scalar::{kind, maybe_hex, outcome, time, topics};
 use serde::{Deserialize, de::IgnoredAny};
 
 /// A block's header, and its transactions as `T`.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct WireBlock<T> {
     pub number: Quantity<u64>,
@@ -24,13 +24,19 @@ pub(crate) struct WireBlock<T> {
     pub parent_hash: B256,
     #[serde(default, deserialize_with = "time")]
     pub timestamp: Option<u64>,
-    #[serde(default, deserialize_with = "maybe_address")]
+    #[serde(default, deserialize_with = "maybe_hex")]
     pub miner: Option<Address>,
     pub gas_used: Option<Quantity<u64>>,
     pub gas_limit: Option<Quantity<U256>>,
     pub base_fee_per_gas: Option<Quantity<U256>>,
+    #[serde(default, deserialize_with = "maybe_hex")]
     pub logs_bloom: Option<Bloom>,
+    #[serde(default, deserialize_with = "maybe_hex")]
     pub receipts_root: Option<B256>,
+    /// These three matter only by being there: each marks a change of rules.
+    slot_number: Option<IgnoredAny>,
+    block_access_list_hash: Option<IgnoredAny>,
+    settled_height: Option<IgnoredAny>,
     pub transactions: Option<Vec<T>>,
 }
 
@@ -39,6 +45,20 @@ pub(crate) type WireHeader = WireBlock<IgnoredAny>;
 impl<T> WireBlock<T> {
     pub(crate) fn transactions(&self) -> &[T] {
         self.transactions.as_deref().unwrap_or_default()
+    }
+
+    /// Whether the header's bloom, root and gas are about this block's receipts. Avalanche runs a
+    /// block after sealing it, so there they are about the earlier blocks that it settles.
+    pub(crate) fn describes_own_receipts(&self) -> bool {
+        self.settled_height.is_none()
+    }
+
+    /// Whether the header counts gas as receipts do. Since Glamsterdam it ignores refunds
+    /// (EIP-7778), and meters state apart (EIP-8037).
+    pub(crate) fn counts_gas_as_receipts_do(&self) -> bool {
+        self.describes_own_receipts()
+            && self.slot_number.is_none()
+            && self.block_access_list_hash.is_none()
     }
 
     pub(crate) fn header(&self) -> Header {
@@ -58,9 +78,9 @@ impl<T> WireBlock<T> {
 pub(crate) struct WireTransaction {
     pub hash: B256,
     pub block_hash: Option<B256>,
-    #[serde(default, deserialize_with = "maybe_address")]
+    #[serde(default, deserialize_with = "maybe_hex")]
     pub from: Option<Address>,
-    #[serde(default, deserialize_with = "maybe_address")]
+    #[serde(default, deserialize_with = "maybe_hex")]
     pub to: Option<Address>,
     pub value: Option<Quantity<U256>>,
     pub nonce: Option<Quantity<U256>>,
@@ -84,7 +104,7 @@ pub(crate) struct WireReceipt {
     pub gas_used: Option<Quantity<u64>>,
     pub cumulative_gas_used: Option<Quantity<U256>>,
     pub effective_gas_price: Option<Quantity<U256>>,
-    #[serde(default, deserialize_with = "maybe_address")]
+    #[serde(default, deserialize_with = "maybe_hex")]
     pub contract_address: Option<Address>,
     pub logs: Option<Vec<WireLog>>,
     pub deposit_nonce: Option<Quantity<U256>>,
@@ -101,7 +121,7 @@ impl WireReceipt {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct WireLog {
     pub address: Address,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "topics")]
     pub topics: Vec<B256>,
     #[serde(default)]
     pub data: Bytes,

@@ -1,8 +1,8 @@
 //! Numbers and addresses in all the spellings that nodes use.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
-use prism_domain::{Address, U256};
+use prism_domain::{B256, U256};
 use serde::{
     Deserialize, Deserializer,
     de::{Error, Visitor},
@@ -69,12 +69,27 @@ fn number(text: &str) -> Option<U256> {
     }
 }
 
-/// An address, where null, `""` and `"0x"` all mean none.
-pub(super) fn maybe_address<'de, D: Deserializer<'de>>(
+/// An address, a hash or a bloom, where null, `""` and `"0x"` all mean none.
+pub(super) fn maybe_hex<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(
     input: D,
-) -> Result<Option<Address>, D::Error> {
-    let parse = |text: &str| (!matches!(text, "" | "0x")).then(|| text.parse::<Address>());
+) -> Result<Option<T>, D::Error> {
+    let parse = |text: &str| (!matches!(text, "" | "0x")).then(|| text.parse::<T>());
     input.deserialize_any(Scalar(parse))?.transpose().map_err(D::Error::custom)
+}
+
+/// A log's topics, where some nodes shorten zero to `"0x"`.
+pub(super) fn topics<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<B256>, D::Error> {
+    struct Topic(B256);
+    impl<'de> Deserialize<'de> for Topic {
+        fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+            let parse = |text: &str| match text {
+                "0x" | "0x0" | "0x00" => Ok(B256::ZERO),
+                _ => text.parse(),
+            };
+            input.deserialize_any(Scalar(parse))?.map(Self).map_err(D::Error::custom)
+        }
+    }
+    Ok(Vec::<Topic>::deserialize(input)?.into_iter().map(|topic| topic.0).collect())
 }
 
 /// A transaction's type. One that is not a small number is unknown, which is no error.

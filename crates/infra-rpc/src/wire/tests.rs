@@ -94,7 +94,7 @@ proptest! {
         let mut json = complete();
         *json.pointer_mut(&pointer).unwrap() = value;
         if let (Ok(block), Ok(receipts)) = (decode(&json["block"]), decode(&json["receipts"])) {
-            let rules = Rules { integrity, quirks: Quirks::of(prism_domain::ChainId(1)) };
+            let rules = Rules { integrity, skipped: <_>::default(), quirks: Quirks::of(prism_domain::ChainId(1)) };
             if let Ok(block) = rules.assemble(&block, receipts, Vec::new()) {
                 prop_assert_eq!(block.transactions.len() as u32, block.header.transaction_count);
             }

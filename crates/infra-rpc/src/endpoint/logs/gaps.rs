@@ -1,0 +1,226 @@
+//! What can be done to see that an answer of `eth_getLogs` lacks no log.
+//!
+//! A backend that lags or has pruned its receipts answers with fewer logs and no error. So a
+//! block that the answer passes over is looked up in its header's bloom, and read whole if the
+//! bloom says that it may have a matching log. Of old blocks, only a sample is.
+
+use std::sync::Mutex;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use prism_domain::{
+    BlockNumber, BlockRef, Log,
+    ports::{LogBlock, SourceFault},
+};
+
+use super::{
+    Blocks, PARALLEL_READS, Wanted, group,
+    search::{Scope, Search},
+};
+use crate::{
+    endpoint::{Endpoint, retry::Record},
+    integrity::{Rules, inconsistent},
+    lock,
+    wire::WireHeader,
+};
+
+/// Of an old range, at most this many blocks at its end are looked up, and one is read.
+const SAMPLE: u64 = 8;
+/// Each range earns the look-up of one block, and this many can be saved up. Without that bound,
+/// samples would be most of the calls where ranges are short and logs are few.
+const SAVINGS: u64 = 64;
+/// After a gap, every block is looked up, until this many have had their logs served rightly.
+const PROBATION: usize = 64;
+/// The most blocks in a range that is looked up whole.
+const PROBATION_SPAN: u64 = 512;
+/// No node prunes the receipts of blocks this close to its head.
+const NEVER_PRUNED: u64 = 64;
+
+/// How closely an endpoint's answers about old blocks are checked.
+#[derive(Default)]
+pub(super) struct Scrutiny(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    spent: u64,
+    probation: usize,
+}
+
+impl Scrutiny {
+    fn is_on_probation(&self) -> bool {
+        lock(&self.0).probation > 0
+    }
+
+    pub(super) fn most_blocks(&self) -> u64 {
+        if self.is_on_probation() { PROBATION_SPAN } else { u64::MAX }
+    }
+
+    fn sample(&self, wanted: u64) -> u64 {
+        let mut state = lock(&self.0);
+        state.spent = state.spent.saturating_sub(1);
+        let blocks = wanted.min(SAMPLE).min(SAVINGS - state.spent);
+        state.spent += blocks;
+        blocks
+    }
+}
+
+/// What `eth_getLogs` gave for blocks `first` to `through`.
+pub(super) struct Answer {
+    pub first: BlockNumber,
+    pub through: BlockNumber,
+    pub blocks: Blocks,
+    /// Whether it was put together from several, so that a block with logs may still lack some.
+    pub is_pieced: bool,
+}
+
+impl Endpoint {
+    /// Dates the answer's blocks, names each from `witness_from` on, and adds the logs left out.
+    /// That may end it sooner.
+    pub(super) async fn fill_gaps(
+        &self,
+        answer: &mut Answer,
+        wanted: &Wanted<'_>,
+        witness_from: BlockNumber,
+        rules: Rules,
+    ) -> Result<(), SourceFault> {
+        let scrutiny = &self.link.logs.scrutiny;
+        if !scrutiny.is_on_probation() {
+            let last_served = answer.blocks.last_key_value().map(|(number, _)| number + 1);
+            // A lagging backend leaves out the end of a range.
+            let tail = answer.through + 1 - last_served.unwrap_or(answer.first);
+            let sample_from = answer.through + 1 - scrutiny.sample(tail);
+            let mut suspects =
+                self.look_up(answer, sample_from.min(witness_from), wanted, rules).await?;
+            let old = suspects.partition_point(|number| *number < witness_from);
+            suspects.drain(..old.saturating_sub(1));
+            let gaps = self.read_again(answer, suspects, witness_from, wanted, rules).await?;
+            // Only a sample of old blocks was read, so one gap there may stand for many.
+            let Some(gap) = gaps.first().filter(|gap| **gap < witness_from) else { return Ok(()) };
+            tracing::warn!(
+                endpoint = %self.label,
+                "eth_getLogs left out the logs of block {gap}, so every block is checked for now"
+            );
+            lock(&scrutiny.0).probation = PROBATION;
+        }
+        answer.through = answer.through.min(answer.first + PROBATION_SPAN - 1);
+        answer.blocks.split_off(&(answer.through + 1));
+        let suspects = self.look_up(answer, 0, wanted, rules).await?;
+        let gaps = self.read_again(answer, suspects, 0, wanted, rules).await?;
+        let served = answer.blocks.values().filter(|block| !block.logs.is_empty()).count();
+        let probation = &mut lock(&scrutiny.0).probation;
+        *probation = if gaps.is_empty() { probation.saturating_sub(served) } else { PROBATION };
+        Ok(())
+    }
+
+    /// Adds the blocks from `from` on that the answer passed over, and dates all. Returns those
+    /// that may have logs although the answer has none.
+    async fn look_up(
+        &self,
+        answer: &mut Answer,
+        from: BlockNumber,
+        wanted: &Wanted<'_>,
+        rules: Rules,
+    ) -> Result<Vec<BlockNumber>, SourceFault> {
+        let blocks = &mut answer.blocks;
+        let passed_over = (from.max(answer.first)..=answer.through)
+            .filter(|number| blocks.get(number).is_none_or(|block| block.logs.is_empty()));
+        let undated = blocks.values().filter(|it| it.timestamp.is_none() && !it.logs.is_empty());
+        let mut numbers: Vec<_> = passed_over.chain(undated.map(|it| it.id.number)).collect();
+        // At the head, the one block to look up was polled a moment ago.
+        let polled = lock(&self.link.head).clone().filter(|head| numbers == [head.number.0]);
+        numbers.retain(|_| polled.is_none());
+
+        let mut suspects = Vec::new();
+        for header in self.wire_headers(&numbers).await?.iter().chain(&polled) {
+            let id = header.header().id();
+            let empty = LogBlock { id, timestamp: None, logs: Vec::new() };
+            let block = blocks.entry(id.number).or_insert(empty);
+            if block.id != id {
+                let why = format!("it has logs of block {} and the header of {id}", block.id);
+                return inconsistent(why);
+            }
+            block.timestamp = header.timestamp;
+            if block.logs.is_empty() && may_have_logs(header, wanted, rules) {
+                suspects.push(id.number);
+            }
+        }
+        Ok(suspects)
+    }
+
+    /// Reads `suspects` by other means, and any block whose logs are in doubt. Returns the blocks
+    /// that had more logs than the answer.
+    async fn read_again(
+        &self,
+        answer: &mut Answer,
+        mut suspects: Vec<BlockNumber>,
+        witness_from: BlockNumber,
+        wanted: &Wanted<'_>,
+        rules: Rules,
+    ) -> Result<Vec<BlockNumber>, SourceFault> {
+        let is_doubtful = |block: &&LogBlock| match rules.quirks.index_gaps {
+            true => block.logs.iter().any(|log| wanted.matches(log)),
+            false => answer.is_pieced && block.id.number >= witness_from && !block.logs.is_empty(),
+        };
+        suspects.extend(answer.blocks.values().filter(is_doubtful).map(|block| block.id.number));
+        suspects.sort_unstable();
+        let ids: Vec<_> = suspects.iter().map(|number| answer.blocks[number].id).collect();
+        let mut reads = stream::iter(ids)
+            .map(|id| async move { self.logs_of(id, wanted, rules).await.map(|logs| (id, logs)) })
+            .buffered(PARALLEL_READS);
+        let mut gaps = Vec::new();
+        while let Some((id, logs)) = reads.try_next().await? {
+            let Some(known) = answer.blocks.get_mut(&id.number) else { continue };
+            if known.logs.iter().filter(|log| wanted.matches(log)).count() < logs.len() {
+                gaps.push(id.number);
+            }
+            known.logs = logs;
+        }
+        Ok(gaps)
+    }
+
+    /// From the block's receipts or, at an endpoint that serves none, by the block's hash, which a
+    /// lagging backend refuses.
+    async fn logs_of(
+        &self,
+        id: BlockRef,
+        wanted: &Wanted<'_>,
+        rules: Rules,
+    ) -> Result<Vec<Log>, SourceFault> {
+        if !self.serves_no_receipts(rules) {
+            match self.read_whole(id.number, wanted, rules).await {
+                Ok(block) if block.id == id => return Ok(block.logs),
+                Ok(_) => {
+                    let why = format!("block {} changed while its logs were being read", id.number);
+                    return inconsistent(why);
+                }
+                Err(fault) => {
+                    if self.link.receipts.only_refused().is_some() {
+                        // The head tells an endpoint without receipts from one that prunes them.
+                        let _ = self.block(self.last_head(), rules).await;
+                    }
+                    if !self.serves_no_receipts(rules) {
+                        return Err(fault);
+                    }
+                }
+            }
+        }
+        let topics = &wanted.filter.topics;
+        let addresses = self.link.logs.addresses_to_name(wanted);
+        let mut search = Search::new(self, Scope::Block(id), addresses, topics, Record::Proven);
+        let (logs, _) = search.finish().await.map_err(|refusal| refusal.failure)?;
+        let block = group(logs, id.number, id.number, rules)?.remove(&id.number);
+        if block.as_ref().is_some_and(|block| block.id != id) {
+            return inconsistent(format!("asked for the logs of block {id}, got another's"));
+        }
+        Ok(block.into_iter().flat_map(|it| it.logs).filter(|log| wanted.matches(log)).collect())
+    }
+
+    fn serves_no_receipts(&self, rules: Rules) -> bool {
+        let refused = self.link.receipts.only_refused().filter(|_| !rules.quirks.index_gaps);
+        refused.is_some_and(|block| block + NEVER_PRUNED >= self.last_head())
+    }
+}
+
+fn may_have_logs(header: &WireHeader, wanted: &Wanted<'_>, rules: Rules) -> bool {
+    let bloom = rules.bloom_of(header).filter(|it| !(it.is_zero() && rules.quirks.block_logs));
+    bloom.is_none_or(|bloom| wanted.may_be_in(bloom))
+}

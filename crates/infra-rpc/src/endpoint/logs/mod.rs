@@ -1,0 +1,215 @@
+//! Logs over a range of blocks, by the cheapest method that the endpoint has.
+
+mod gaps;
+mod group;
+mod search;
+mod wanted;
+
+use futures_util::{StreamExt, stream};
+use gaps::{Answer, Scrutiny};
+use group::{Blocks, group};
+use prism_domain::{
+    Address, BlockNumber,
+    ports::{LogBlock, LogPage, LogQuery, SourceFault},
+};
+use search::{Refusal, Scope, Search};
+use wanted::Wanted;
+
+use super::{Endpoint, fallback::Fallback, limit::Limit};
+use crate::{Findings, integrity::Rules, lock};
+
+/// The addresses, or the topics, that geth takes in a filter.
+const LARGEST_LIST: u64 = 1_000;
+/// Where the addresses would take more requests than this, it is cheaper to sift all emitters.
+const MOST_PIECES: u64 = 16;
+const PARALLEL_READS: usize = 8;
+/// A page of whole blocks ends once it has this many logs.
+const FULL_PAGE: usize = 10_000;
+const CALLS_FOR_A_BLOCK: u64 = 2;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Method {
+    /// `eth_getLogs` with the addresses.
+    ByAddress,
+    /// `eth_getLogs` with the topics alone.
+    ByTopic,
+    /// The receipts of each block.
+    WholeBlocks,
+}
+
+/// The methods for a filter with a few addresses, with many, and with none.
+const ORDERS: [&[Method]; 3] = [
+    &[Method::ByAddress, Method::WholeBlocks],
+    &[Method::ByTopic, Method::ByAddress, Method::WholeBlocks],
+    &[Method::ByTopic, Method::WholeBlocks],
+];
+
+/// What is known of an endpoint's methods for logs.
+pub(super) struct Methods {
+    /// One for each of [`ORDERS`].
+    fallbacks: [Fallback; 3],
+    /// The blocks in a range: with addresses, and without, which matches more logs.
+    blocks: Limit,
+    blocks_of_all: Limit,
+    addresses: Limit,
+    topics: Limit,
+    scrutiny: Scrutiny,
+}
+
+impl Default for Methods {
+    fn default() -> Self {
+        let [blocks, blocks_of_all, addresses, topics] =
+            [u64::MAX, u64::MAX, LARGEST_LIST, LARGEST_LIST].map(|most| Limit::new(most, most));
+        let (fallbacks, scrutiny) = <_>::default();
+        Self { fallbacks, blocks, blocks_of_all, addresses, topics, scrutiny }
+    }
+}
+
+impl Methods {
+    fn order_for(&self, wanted: &Wanted<'_>) -> (&'static [Method], &Fallback) {
+        let few = self.addresses.confirmed().map_or(LARGEST_LIST, |most| most * MOST_PIECES);
+        let at = match wanted.addresses.len() as u64 {
+            0 => 2,
+            count => usize::from(count > few.min(LARGEST_LIST)),
+        };
+        (ORDERS[at], &self.fallbacks[at])
+    }
+
+    /// The addresses to put in a filter, by the method that worked last.
+    fn addresses_to_name<'a>(&self, wanted: &Wanted<'a>) -> &'a [Address] {
+        let (order, fallback) = self.order_for(wanted);
+        if order[fallback.rank()] == Method::ByTopic { &[] } else { wanted.addresses }
+    }
+
+    pub(super) fn findings(&self) -> Findings {
+        let mut in_use = ORDERS.iter().zip(&self.fallbacks).map(|(order, it)| order[it.rank()]);
+        Findings {
+            blocks_in_a_range: self.blocks.met().into_iter().chain(self.blocks_of_all.met()).min(),
+            addresses_in_a_filter: self.addresses.met(),
+            topics_in_a_filter: self.topics.met(),
+            demands_addresses: ORDERS[1][self.fallbacks[1].rank()] == Method::ByAddress,
+            logs_from_receipts: in_use.any(|method| method == Method::WholeBlocks),
+            ..Findings::default()
+        }
+    }
+}
+
+impl Endpoint {
+    pub(crate) async fn logs(
+        &self,
+        query: &LogQuery,
+        rules: Rules,
+    ) -> Result<LogPage, SourceFault> {
+        let (first, mut last) = query.range.clone().into_inner();
+        if lock(&self.link.head).as_ref().is_none_or(|head| head.number.0 < last) {
+            last = last.min(self.head().await?.number);
+        }
+        let Some(blocks) = last.checked_sub(first).map(|more| more + 1) else {
+            return Err(SourceFault::Missing(format!("block {first}")));
+        };
+        let (wanted, known) = (Wanted::new(&query.filter), &self.link.logs);
+        let (order, fallback) = known.order_for(&wanted);
+        let (descent, mut first_fault) = (fallback.descend().await, None);
+        for (rank, method) in order.iter().enumerate().skip(descent.first) {
+            let addresses = match method {
+                Method::ByAddress => wanted.addresses,
+                Method::ByTopic => &[],
+                Method::WholeBlocks => break,
+            };
+            let scope = Scope::Range(first, blocks.min(known.scrutiny.most_blocks()));
+            let mut search =
+                Search::new(self, scope, addresses, &query.filter.topics, descent.record_of(rank));
+            let first_answer = search.step().await;
+            if first_answer.is_ok()
+                && self.is_dearer_than_receipts(&search)
+                && let Ok(page) = self.whole_blocks(first, search.span().1, &wanted, rules).await
+            {
+                descent.answered(rank);
+                return Ok(page);
+            }
+            let outcome = match first_answer {
+                Ok(()) => search.finish().await,
+                Err(refusal) => Err(refusal),
+            };
+            match outcome {
+                Ok((logs, is_pieced)) => {
+                    descent.answered(rank);
+                    let through = first + search.span().1 - 1;
+                    let blocks = group(logs, first, through, rules)?;
+                    let mut answer = Answer { first, through, blocks, is_pieced };
+                    self.fill_gaps(&mut answer, &wanted, query.witness_from, rules).await?;
+                    let mut blocks: Vec<_> = answer.blocks.into_values().collect();
+                    blocks.iter_mut().for_each(|it| it.logs.retain(|log| wanted.matches(log)));
+                    return Ok(LogPage { through: answer.through, blocks });
+                }
+                Err(Refusal { failure, was_smallest }) if failure.ends_the_attempt() => {
+                    if failure.sent && was_smallest {
+                        descent.stalled(rank, order.len());
+                    }
+                    return Err(failure.into());
+                }
+                Err(Refusal { failure, .. }) => {
+                    first_fault.get_or_insert(failure.of(format!("the logs of block {first}")));
+                }
+            }
+        }
+        // One block with too many logs says little of the next, so pages start short.
+        let page = self.whole_blocks(first, blocks.min(1 << descent.setbacks()), &wanted, rules);
+        match page.await {
+            Ok(page) => {
+                descent.answered(order.len() - 1);
+                Ok(page)
+            }
+            Err(fault) => {
+                descent.failed();
+                let is_failed_check = matches!(fault, SourceFault::Inconsistent(_));
+                Err(first_fault.filter(|_| !is_failed_check).unwrap_or(fault))
+            }
+        }
+    }
+
+    fn is_dearer_than_receipts(&self, search: &Search<'_>) -> bool {
+        search.requests_left() > search.span().1 * CALLS_FOR_A_BLOCK
+            && !self.link.receipts.are_one_by_one()
+            && self.link.receipts.only_refused().is_none()
+    }
+
+    /// A page of at most `count` blocks. It ends before a block that fails, unless that is the first.
+    async fn whole_blocks(
+        &self,
+        first: BlockNumber,
+        count: u64,
+        wanted: &Wanted<'_>,
+        rules: Rules,
+    ) -> Result<LogPage, SourceFault> {
+        let mut reads = stream::iter(first..first + count)
+            .map(|number| self.read_whole(number, wanted, rules))
+            .buffered(PARALLEL_READS);
+        let (mut page, mut logs) = (LogPage { through: first, blocks: Vec::new() }, 0);
+        while let Some(block) = reads.next().await.filter(|_| logs < FULL_PAGE) {
+            let block = match block {
+                Ok(block) => block,
+                Err(fault) if page.blocks.is_empty() => return Err(fault),
+                Err(_) => break,
+            };
+            (page.through, logs) = (block.id.number, logs + block.logs.len());
+            page.blocks.push(block);
+        }
+        Ok(page)
+    }
+
+    async fn read_whole(
+        &self,
+        number: BlockNumber,
+        wanted: &Wanted<'_>,
+        rules: Rules,
+    ) -> Result<LogBlock, SourceFault> {
+        let mut block = self.block(number, rules).await?;
+        block.logs.retain(|log| wanted.matches(log));
+        Ok(LogBlock { id: block.header.id(), timestamp: block.header.timestamp, logs: block.logs })
+    }
+
+    fn last_head(&self) -> BlockNumber {
+        lock(&self.link.head).as_ref().map_or(0, |head| head.number.0)
+    }
+}

@@ -1,0 +1,254 @@
+//! `eth_getLogs`, in pieces as large as the endpoint takes.
+
+use prism_domain::{Address, B256, BlockNumber, BlockRef};
+use serde_json::{Value, json};
+
+use crate::{
+    endpoint::{
+        Endpoint, Failure, Kind, Terms, Weight,
+        limit::Limit,
+        retry::{Record, Repeats},
+    },
+    wire::WireLog,
+};
+
+/// How much smaller a request gets with each failure in a row, so that few reach the smallest.
+const DIVISORS: [u64; 5] = [2, 4, 16, 256, u64::MAX];
+
+/// A request's blocks, addresses and topics, in that order.
+type Size = [u64; 3];
+const BLOCKS: usize = 0;
+const SMALLEST: Size = [1; 3];
+
+/// The blocks to search.
+#[derive(Clone, Copy)]
+pub(super) enum Scope {
+    /// From this one on, and at most this many.
+    Range(BlockNumber, u64),
+    Block(BlockRef),
+}
+
+/// A search that may take several requests.
+pub(super) struct Search<'a> {
+    endpoint: &'a Endpoint,
+    limits: [&'a Limit; 3],
+    record: Record,
+    scope: Scope,
+    /// The addresses and topics that are still to be asked for. No addresses are all addresses.
+    pending: Vec<(&'a [Address], &'a [B256])>,
+    /// How many requests were answered, and the size of the last.
+    answered: (u64, Size),
+    logs: Vec<WireLog>,
+}
+
+/// The failure of a search, and whether its request could have been any smaller.
+pub(super) struct Refusal {
+    pub failure: Failure,
+    pub was_smallest: bool,
+}
+
+impl<'a> Search<'a> {
+    pub(super) fn new(
+        endpoint: &'a Endpoint,
+        scope: Scope,
+        addresses: &'a [Address],
+        topics: &'a [B256],
+        record: Record,
+    ) -> Self {
+        let known = &endpoint.link.logs;
+        let blocks = if addresses.is_empty() { &known.blocks_of_all } else { &known.blocks };
+        Self {
+            endpoint,
+            limits: [blocks, &known.addresses, &known.topics],
+            record,
+            scope,
+            pending: vec![(addresses, topics)],
+            answered: (0, SMALLEST),
+            logs: Vec::new(),
+        }
+    }
+
+    /// The first block, and how many it covers.
+    pub(super) fn span(&self) -> (BlockNumber, u64) {
+        match self.scope {
+            Scope::Range(first, blocks) => (first, blocks),
+            Scope::Block(block) => (block.number, 1),
+        }
+    }
+
+    /// About how many more requests it takes.
+    pub(super) fn requests_left(&self) -> u64 {
+        let [_, addresses, topics] = self.answered.1;
+        let pieces = |count: usize, size: u64| (count as u64).div_ceil(size).max(1);
+        self.pending.iter().map(|(a, t)| pieces(a.len(), addresses) * pieces(t.len(), topics)).sum()
+    }
+
+    /// The logs, and whether they came in several answers.
+    pub(super) async fn finish(&mut self) -> Result<(Vec<WireLog>, bool), Refusal> {
+        while !self.pending.is_empty() {
+            self.step().await?;
+        }
+        Ok((std::mem::take(&mut self.logs), self.answered.0 > 1))
+    }
+
+    /// Gets one answer. The span ends where that does.
+    pub(super) async fn step(&mut self) -> Result<(), Refusal> {
+        let Some((addresses, topics)) = self.pending.pop() else { return Ok(()) };
+        let (size, logs) = self.largest_answer(addresses, topics).await?;
+        let (first, blocks) = self.span();
+        if size[BLOCKS] < blocks {
+            self.scope = Scope::Range(first, size[BLOCKS]);
+            let end = first + size[BLOCKS];
+            self.logs.retain(|log| log.block_number.is_none_or(|number| number.0 < end));
+        }
+        self.logs.extend(logs);
+        let (asked, other_addresses) = addresses.split_at(addresses.len().min(size[1] as usize));
+        let other_topics = topics.get(size[2] as usize..).unwrap_or_default();
+        self.pending.extend((!other_addresses.is_empty()).then_some((other_addresses, topics)));
+        self.pending.extend((!other_topics.is_empty()).then_some((asked, other_topics)));
+        (self.answered, self.record) = ((self.answered.0 + 1, size), Record::Proven);
+        Ok(())
+    }
+
+    /// The limits learn only from a request that is answered in the end, since what fails at every
+    /// size says nothing of sizes.
+    async fn largest_answer(
+        &self,
+        addresses: &[Address],
+        topics: &[B256],
+    ) -> Result<(Size, Vec<WireLog>), Refusal> {
+        let wanted = [self.span().1, addresses.len().max(1) as u64, topics.len().max(1) as u64];
+        let (mut size, mut refused) = (self.first_size(wanted), [None; 3]);
+        let (mut repeats, mut divisors) = (Repeats::default(), DIVISORS.into_iter());
+        loop {
+            let is_proven = self.unproven(size).next().is_none();
+            let terms = Terms {
+                weight: if size[BLOCKS] == 1 { Weight::Heavy } else { Weight::LogRange },
+                record: if is_proven { self.record } else { Record::Untried },
+                invested: self.answered.0 > 0,
+            };
+            let params = self.params(size, addresses, topics);
+            let failure = match self.endpoint.request_one("eth_getLogs", &params, terms).await {
+                Ok(logs) => {
+                    self.lower_limits(refused, size);
+                    self.limits.iter().zip(size).for_each(|(limit, size)| limit.answered(size));
+                    return Ok((size, logs));
+                }
+                Err(failure) => failure,
+            };
+            let most_repeats = match failure.kind {
+                _ if size == SMALLEST => self.record.repeats(&failure),
+                Kind::TooLarge => 0,
+                _ if terms.record != Record::Proven || failure.ends_the_attempt() => 0,
+                Kind::Throttled => 2,
+                _ => 1,
+            };
+            if repeats.allow(most_repeats).await {
+                continue;
+            }
+            if size == SMALLEST || !failure.sent {
+                return Err(Refusal { failure, was_smallest: size == SMALLEST });
+            }
+            let divisor = match self.record {
+                Record::Failing => u64::MAX,
+                _ if failure.ends_the_attempt() => DIVISORS[2],
+                _ => divisors.next().unwrap_or(u64::MAX),
+            };
+            let smaller = self.smaller(size, divisor, &failure);
+            for at in (0..size.len()).filter(|at| smaller[*at] < size[*at]) {
+                refused[at] = Some(size[at]);
+            }
+            size = smaller;
+            if failure.ends_the_attempt() {
+                self.lower_limits(refused, size);
+                return Err(Refusal { failure, was_smallest: false });
+            }
+        }
+    }
+
+    /// Only one dimension grows at a time, so that a refusal points at it.
+    fn first_size(&self, wanted: Size) -> Size {
+        let mut is_growing = false;
+        std::array::from_fn(|at| {
+            let limit = self.limits[at];
+            let size =
+                if is_growing { wanted[at].min(limit.allowed()) } else { limit.size(wanted[at]) };
+            is_growing |= size > limit.proven();
+            size
+        })
+    }
+
+    fn unproven(&self, size: Size) -> impl Iterator<Item = usize> {
+        (0..size.len()).filter(move |at| size[*at] > self.limits[*at].proven())
+    }
+
+    /// What has never been answered at its size is suspected first, then the blocks, whose logs
+    /// vary in number, and then the rest.
+    fn smaller(&self, mut size: Size, divisor: u64, failure: &Failure) -> Size {
+        let (first, _) = self.span();
+        let shorter = first..first + size[BLOCKS] - 1;
+        if let Some(end) = suggested_end(&failure.detail).filter(|end| shorter.contains(end))
+            && divisor <= DIVISORS[1]
+        {
+            size[BLOCKS] = end - first + 1;
+            return size;
+        }
+        let mut suspects: Vec<_> = self.unproven(size).collect();
+        if suspects.is_empty() {
+            suspects.extend(BLOCKS..if size[BLOCKS] > 1 { BLOCKS + 1 } else { size.len() });
+        }
+        for at in suspects {
+            size[at] = self.limits[at].below(size[at], divisor);
+        }
+        size
+    }
+
+    fn lower_limits(&self, refused: [Option<u64>; 3], instead: Size) {
+        for ((limit, refused), instead) in self.limits.iter().zip(refused).zip(instead) {
+            refused.into_iter().for_each(|refused| limit.lower(refused, instead));
+        }
+    }
+
+    fn params(&self, size: Size, addresses: &[Address], topics: &[B256]) -> Value {
+        let mut filter = match self.scope {
+            Scope::Block(block) => json!({ "blockHash": block.hash }),
+            Scope::Range(first, _) => json!({
+                "fromBlock": format!("{first:#x}"),
+                "toBlock": format!("{:#x}", first + size[BLOCKS] - 1),
+            }),
+        };
+        filter["topics"] = json!([&topics[..topics.len().min(size[2] as usize)]]);
+        if !addresses.is_empty() {
+            filter["address"] = json!(&addresses[..addresses.len().min(size[1] as usize)]);
+        }
+        json!([filter])
+    }
+}
+
+/// The last block of a range that an error message proposes, as `[0x1, 0x5]` or `range 1-5`.
+fn suggested_end(message: &str) -> Option<BlockNumber> {
+    if let Some((_, range)) = message.rsplit_once('[') {
+        return u64::from_str_radix(range.split([',', ']']).nth(1)?.trim().strip_prefix("0x")?, 16)
+            .ok();
+    }
+    message
+        .split_once("with the range ")?
+        .1
+        .split(|c: char| !c.is_ascii_digit())
+        .nth(1)?
+        .parse()
+        .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn reads_a_suggested_range() {
+        assert_eq!(super::suggested_end("this block range should work: [0x10, 0x2f]"), Some(0x2f));
+        assert_eq!(
+            super::suggested_end("query exceeds max results 20000, retry with the range 16-47"),
+            Some(47)
+        );
+        assert_eq!(super::suggested_end("maximum [from, to] blocks distance: 3000"), None);
+    }
+}

@@ -1,0 +1,55 @@
+//! How often a request is repeated as it is.
+
+use std::time::Duration;
+
+use super::{Failure, Kind};
+
+/// Together they outlast the one-second window of a rate limit.
+const PAUSES_MS: [u64; 4] = [20, 100, 400, 1_000];
+
+/// How requests like this one have fared at the endpoint.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Record {
+    /// Every node answers them, and giving up on one costs little.
+    Routine,
+    /// They were answered, and what would take their place is dearer.
+    Proven,
+    /// None was answered yet, so the method or the size may be what is refused.
+    Untried,
+    /// They failed where another method worked.
+    Failing,
+}
+
+impl Record {
+    /// Whether a failure suggests that the endpoint has too much to do.
+    pub(super) fn expects_answer(self) -> bool {
+        matches!(self, Self::Routine | Self::Proven)
+    }
+
+    /// How many repeats a request gets that can't be made smaller.
+    pub(super) fn repeats(self, failure: &Failure) -> usize {
+        match (self, failure.kind) {
+            _ if failure.ends_the_attempt() => 0,
+            (Self::Untried | Self::Failing, Kind::NoSuchMethod | Kind::InvalidParams) => 0,
+            (Self::Failing, _) => 1,
+            // A null may be for a block that is gone, and a reorg shouldn't wait long.
+            (Self::Proven, Kind::Null) => 3,
+            (Self::Proven, _) | (_, Kind::Throttled) => PAUSES_MS.len(),
+            _ => 2,
+        }
+    }
+}
+
+/// The repeats of one request so far.
+#[derive(Default)]
+pub(super) struct Repeats(usize);
+
+impl Repeats {
+    /// Pauses before another, unless there have been `most`.
+    pub(super) async fn allow(&mut self, most: usize) -> bool {
+        let Some(pause) = PAUSES_MS.get(self.0).filter(|_| self.0 < most) else { return false };
+        self.0 += 1;
+        tokio::time::sleep(Duration::from_millis(*pause)).await;
+        true
+    }
+}
