@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use prism_domain::ports::{ChainSource, SignalSource};
+use prism_domain::{
+    Children,
+    ports::{ChainSource, SignalSource},
+};
 use prism_infra_postgres::Database;
 use prism_infra_reth::RethSignals;
 use prism_infra_rpc::{RpcSource, WsSignals};
@@ -14,20 +17,28 @@ use crate::{
     follow::{Callbacks, CommandCallback},
 };
 
+pub(crate) fn rpc_source(network: &Network) -> Result<RpcSource, Error> {
+    let mut rpc = network.rpc.clone();
+    rpc.network = network.name.to_string();
+    RpcSource::new(&rpc)
+        .map_err(|error| Error::Usage(format!("network `{}`: {error}", network.name)))
+}
+
 impl Prism {
     pub(crate) fn source_for(&self, network: &Network) -> Result<Arc<dyn ChainSource>, Error> {
         if let Some(source) = self.sources.get(network.name.as_str()) {
             return Ok(source.clone());
         }
-        let mut rpc = network.rpc.clone();
-        rpc.network = network.name.to_string();
-        let source = RpcSource::new(&rpc)
-            .map_err(|error| Error::Usage(format!("network `{}`: {error}", network.name)))?;
-        Ok(Arc::new(source))
+        Ok(Arc::new(rpc_source(network)?))
     }
 
     pub(crate) fn signals_for(&self, network: &Network) -> Vec<Arc<dyn SignalSource>> {
-        let ws = network.ws.clone().map(|url| Arc::new(WsSignals::new(url)) as _);
+        // A factory's children are not known yet, and their topics alone match strangers' logs.
+        let (none, contracts) = (Children::default(), network.contracts.iter());
+        let filters = contracts.map(|it| &it.definition);
+        let filters = filters.filter_map(|it| it.factory_filter().or(it.filter(&none, &none)));
+        let ws = network.ws.clone().map(|url| WsSignals::new(url).with_logs(filters.collect()));
+        let ws = ws.map(|signals| Arc::new(signals) as _);
         let reth = network.reth.clone().map(|url| Arc::new(RethSignals::new(url)) as _);
         let added = self
             .signals

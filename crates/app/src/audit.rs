@@ -9,13 +9,13 @@ use std::{
 
 use prism_domain::{
     BlockNumber, BlockRows, Children, ContractEvent, StoredNetwork, Table,
-    ports::{ChainSource, ChainStore, SourceError},
+    ports::{ChainSource, ChainStore},
 };
 
 use crate::{
     contracts::{Tracked, fetch_batch, witness_from},
     error::Error,
-    follow::{Backoff, Feed, Meter},
+    follow::{Feed, Meter, patiently},
     terminal::{PROGRESS, Terminal},
 };
 
@@ -107,7 +107,8 @@ impl<'a> Audit<'a> {
             let mut stored = self.store.rows(chunk.clone()).await?.into_iter().peekable();
             for number in chunk.clone() {
                 let ours = stored.next_if(|rows| rows.header.number == number).unwrap_or_default();
-                let theirs: BlockRows = patiently(async || feed.next(number, last).await).await?;
+                let theirs: BlockRows =
+                    patiently(PATIENCE, async || feed.next(number, last).await).await?;
                 theirs
                     .differing_tables(&ours)
                     .into_iter()
@@ -140,7 +141,7 @@ impl<'a> Audit<'a> {
         };
         while range.contains(&next) {
             let asked = next..=(next + LOG_CHUNK - 1).min(*range.end());
-            let batch = patiently(async || {
+            let batch = patiently(PATIENCE, async || {
                 fetch_batch(&*self.source, tracked, &children, asked.clone(), witnessed).await
             })
             .await?;
@@ -182,17 +183,5 @@ impl<'a> Audit<'a> {
         self.bar.set_length(range.end() - range.start() + 1);
         self.bar.set_position(done - range.start() + 1);
         self.bar.set_message(pace);
-    }
-}
-
-async fn patiently<T>(
-    mut attempt: impl AsyncFnMut() -> Result<T, SourceError>,
-) -> Result<T, SourceError> {
-    let (started, mut backoff) = (Instant::now(), Backoff::default());
-    loop {
-        match attempt().await {
-            Err(_) if started.elapsed() < PATIENCE => tokio::time::sleep(backoff.next()).await,
-            outcome => return outcome,
-        }
     }
 }

@@ -8,6 +8,7 @@ use std::{
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use prism_domain::{BlockNumber, Name};
+use prism_infra_rpc::Check;
 
 use crate::config::{Number, StartBlock};
 
@@ -89,6 +90,9 @@ pub(crate) struct RunArgs {
     /// The last block [default: follow the head]
     #[arg(long, value_name = "N", requires = "rpc")]
     pub to: Option<Number<BlockNumber>>,
+    /// Turn off these integrity checks, as `skip_checks` does in a config
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "rpc")]
+    pub skip_checks: Vec<Check>,
 }
 
 #[derive(Args)]
@@ -129,6 +133,9 @@ pub(crate) struct VerifyArgs {
     /// First rebuild `accounts` from `transactions`
     #[arg(long)]
     pub recount_accounts: bool,
+    /// Turn off these integrity checks, as `skip_checks` does in a config
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "rpc")]
+    pub skip_checks: Vec<Check>,
 }
 
 #[derive(Args)]

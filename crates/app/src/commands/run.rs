@@ -37,6 +37,7 @@ async fn prepare(args: RunArgs, prism: &Prism) -> Result<(Config, Storage), Erro
     }
     let mut config = args.project.database_only()?;
     let mut network = Network::new(name_for(ChainId(0))?, rpc_flag(&args.rpc)?);
+    network.rpc.skip_checks.extend(args.skip_checks);
     network.start_block = args.from.unwrap_or_default();
     network.end_block = args.to.map(|to| to.0);
     network.check().map_err(|invalid| Error::Usage(invalid.message))?;

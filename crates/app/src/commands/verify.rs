@@ -81,8 +81,9 @@ async fn subjects(
     registry: &dyn NetworkRegistry,
 ) -> Result<Vec<Subject>, Error> {
     if !args.rpc.is_empty() {
-        let source = RpcSource::new(&rpc_flag(&args.rpc)?)
-            .map_err(|error| Error::Usage(error.to_string()))?;
+        let mut rpc = rpc_flag(&args.rpc)?;
+        rpc.skip_checks.extend(&args.skip_checks);
+        let source = RpcSource::new(&rpc).map_err(|error| Error::Usage(error.to_string()))?;
         let chain_id = source.identify(None).await?;
         let stored =
             registry.networks().await?.into_iter().find(|stored| stored.spec.chain_id == chain_id);

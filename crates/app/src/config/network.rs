@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
 use prism_domain::{BlockNumber, ChainId, Finality, IndexSettings, Name, Secret, SecretUrl};
-use prism_infra_rpc::{EndpointConfig, Integrity, RpcConfig};
+use prism_infra_rpc::{Check, EndpointConfig, Integrity, RpcConfig};
 use serde::{Deserialize, Deserializer, de};
 
 use super::{
@@ -22,7 +22,8 @@ pub(crate) struct Network {
     pub chain_id: Option<ChainId>,
     pub start_block: StartBlock,
     pub end_block: Option<BlockNumber>,
-    pub poll_interval: Duration,
+    /// `None` paces the polls by the chain's block times.
+    pub poll_interval: Option<Duration>,
     pub index: IndexSettings,
     pub finality: Finality,
     pub handles_reorgs: bool,
@@ -42,7 +43,7 @@ impl Network {
             chain_id: None,
             start_block: StartBlock::Latest,
             end_block: None,
-            poll_interval: Duration::from_millis(500),
+            poll_interval: None,
             index: IndexSettings::default(),
             finality: Finality::Auto,
             handles_reorgs: true,
@@ -100,6 +101,9 @@ pub(super) struct NetworkSection {
     finality: Option<Parsed<FinalityRule>>,
     /// How strictly receipts are checked.
     integrity: Option<Integrity>,
+    /// The integrity checks to turn off.
+    #[serde(default)]
+    skip_checks: Vec<Parsed<Check>>,
     #[serde(default)]
     reorg_handling: ReorgSection,
 }
@@ -176,6 +180,7 @@ impl NetworkSection {
         let mut rpc = RpcConfig::new(endpoints.collect());
         rpc.max_requests_per_second = self.max_requests_per_second;
         rpc.integrity = self.integrity;
+        rpc.skip_checks = self.skip_checks.into_iter().map(|check| check.0).collect();
         rpc.timeout = self.request_timeout_ms.map_or(rpc.timeout, milliseconds);
 
         let defaults = Network::new(self.name.0, rpc);
@@ -196,7 +201,7 @@ impl NetworkSection {
             chain_id: self.chain_id.map(ChainId),
             start_block: self.start_block.map_or(defaults.start_block, |start| start.0),
             end_block: self.end_block,
-            poll_interval: self.poll_interval_ms.map_or(defaults.poll_interval, milliseconds),
+            poll_interval: self.poll_interval_ms.map(milliseconds),
             index,
             finality: self.finality.map_or(defaults.finality, |rule| rule.0.0),
             handles_reorgs: reorgs.enabled.unwrap_or(defaults.handles_reorgs),

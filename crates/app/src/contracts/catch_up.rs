@@ -9,18 +9,12 @@ use prism_domain::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Tracked,
+    Span, Tracked,
     children::ChildCache,
     fetch::{PRELUDE, fetch_batch, witness_from},
 };
 use crate::follow::{Pace, Tally, failure_condition};
 
-/// Ranges are sized for about this many logs, which is under most providers' limit.
-const TARGET_LOGS: u64 = 6_000;
-const FIRST_SPAN: u64 = 16;
-const MAX_SPAN: u64 = 1_000_000;
-/// How long the span stays as it is, after an endpoint has cut a range short.
-const HOLD_BATCHES: u32 = 64;
 const IN_FLIGHT: usize = 4;
 /// A contract this close to where it may go has caught up.
 const CAUGHT_UP_WITHIN: u64 = 64;
@@ -46,11 +40,9 @@ pub(crate) struct CatchUp {
     source: Arc<dyn ChainSource>,
     store: Arc<dyn ChainStore>,
     children: ChildCache,
-    span: u64,
-    /// How many more batches the span may not grow for, after an endpoint has cut one short.
-    held: u32,
+    span: Span,
     tally: Arc<Tally>,
-    /// Consecutive ranges being fetched ahead.
+    /// The ranges being fetched ahead, in order. One that fails or is cut short leaves a gap.
     queue: VecDeque<Fetch>,
     /// The ancestors of the network's first block, as far as they were needed.
     prelude: Vec<BlockRef>,
@@ -65,20 +57,8 @@ impl CatchUp {
         store: Arc<dyn ChainStore>,
         tally: Arc<Tally>,
     ) -> Self {
-        let (children, queue, prelude, progress) = <_>::default();
-        Self {
-            tracked,
-            end_block,
-            source,
-            store,
-            children,
-            span: FIRST_SPAN,
-            held: 0,
-            tally,
-            queue,
-            prelude,
-            progress,
-        }
+        let (children, span, queue, prelude, progress) = <_>::default();
+        Self { tracked, end_block, source, store, children, span, tally, queue, prelude, progress }
     }
 
     /// Commits at most one batch. Dropping it at any point loses nothing.
@@ -89,7 +69,7 @@ impl CatchUp {
             Ok(_) | Err(ChainError::Store(StoreError::Conflict)) => None,
             Err(error) => Some(failure_condition(error.clone(), Some(self.progress.covered.end))),
         };
-        if outcome.is_err() {
+        if matches!(outcome, Err(ChainError::Store(_))) {
             self.queue.clear();
         }
         (self.progress.clone(), outcome.unwrap_or(Pace::Retry))
@@ -108,7 +88,8 @@ impl CatchUp {
         })?;
         let next = checkpoint.next_block;
         if position.epoch != self.progress.epoch
-            || self.queue.front().is_some_and(|(range, _)| *range.start() != next)
+            || self.queue.front().is_some_and(|(range, _)| *range.start() < next)
+            || checkpoint.next_block < self.progress.covered.end
         {
             self.queue.clear();
             self.prelude.clear();
@@ -138,7 +119,7 @@ impl CatchUp {
         let batch = fetch
             .await
             .map_err(|panic| self.fault(SourceFault::Unavailable(panic.to_string())))??;
-        self.resize(&asked, &batch);
+        self.span.adjust(&asked, &batch);
         self.tie_to_first_block(&batch, &position).await?;
         self.store.commit(&batch, position.epoch).await?;
         self.tally.events(&batch);
@@ -154,36 +135,22 @@ impl CatchUp {
     ) {
         // What a factory's range asks for depends on the children of the one before.
         let depth = if self.tracked.contract.factory_filter().is_some() { 1 } else { IN_FLIGHT };
-        loop {
-            let first = self.queue.back().map_or(wanted.start, |(range, _)| range.end() + 1);
-            if first >= wanted.end || self.queue.len() >= depth {
-                return;
+        let mut first = wanted.start;
+        for at in 0..depth {
+            let end = self.queue.get(at).map_or(u64::MAX, |(range, _)| *range.start());
+            let end = end.min(wanted.end);
+            if first < end {
+                let range = self.span.range(first, end);
+                let (source, tracked, known, asked) =
+                    (self.source.clone(), self.tracked.clone(), known.clone(), range.clone());
+                let fetch = tokio::spawn(async move {
+                    fetch_batch(&*source, &tracked, &known, asked, witness_from).await
+                });
+                self.queue.insert(at, (range, AbortOnDropHandle::new(fetch)));
             }
-            let range = first..=wanted.end.min(first + self.span) - 1;
-            let (source, tracked, known, asked) =
-                (self.source.clone(), self.tracked.clone(), known.clone(), range.clone());
-            let fetch = tokio::spawn(async move {
-                fetch_batch(&*source, &tracked, &known, asked, witness_from).await
-            });
-            self.queue.push_back((range, AbortOnDropHandle::new(fetch)));
+            let Some((range, _)) = self.queue.get(at) else { return };
+            first = range.end() + 1;
         }
-    }
-
-    /// Follows the density of logs, and what the endpoint was willing to answer.
-    fn resize(&mut self, asked: &RangeInclusive<BlockNumber>, batch: &ContractBatch) {
-        let covered = batch.range.end() - batch.range.start() + 1;
-        let logs = batch
-            .blocks
-            .iter()
-            .map(|block| block.events.len() + block.raw_logs.len())
-            .sum::<usize>()
-            + batch.children.len();
-        let fitting = (covered * TARGET_LOGS / (logs as u64).max(1)).clamp(1, MAX_SPAN);
-        (self.span, self.held) = match self.held {
-            _ if batch.range != *asked => (fitting.min(covered), HOLD_BATCHES),
-            0 => (fitting.min(self.span.max(covered * 4)), 0),
-            held => (fitting.min(self.span), held - 1),
-        };
     }
 
     /// No stored hash vouches for a block below the network's start. One that isn't final has to

@@ -6,6 +6,7 @@
 mod catch_up;
 mod children;
 mod fetch;
+mod span;
 mod writer;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 pub(crate) use catch_up::{CatchUp, ContractProgress};
 pub(crate) use fetch::{fetch_batch, witness_from};
 use prism_domain::{ChainId, Contract};
+pub(crate) use span::Span;
 pub(crate) use writer::Writer;
 
 use crate::config::IndexedContract;

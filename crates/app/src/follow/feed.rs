@@ -1,13 +1,21 @@
 //! Fetching blocks concurrently, and handing them over in order.
 
-use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    ops::RangeInclusive,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::{Duration, Instant},
+};
 
 use futures_util::{StreamExt, stream::FuturesOrdered};
 use prism_domain::{
-    BlockNumber, BlockRows, IndexSettings,
+    BlockNumber, BlockRows, Header, IndexSettings,
     ports::{ChainSource, SourceError, SourceFault},
 };
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::lookahead::{Lookahead, ReplyBytes};
@@ -16,28 +24,44 @@ const HEADERS_AT_ONCE: u64 = 100;
 const HEADER_FETCHES: usize = 2;
 /// The weight of fetched blocks that may wait for room in the batch.
 const BUFFER_BYTES: usize = 6 << 20;
-/// A block that fails this often ends the run, and what was fetched beyond it is lost.
-const ATTEMPTS: u32 = 3;
-const RETRY_PAUSE: Duration = Duration::from_millis(15);
+/// Blocks that have waited this long behind one that fails may be orphans by now.
+const SHELF_LIFE: Duration = Duration::from_secs(10);
 
 type Delivery = (Result<BlockRows, SourceError>, Option<OwnedSemaphorePermit>);
+type Fetched = Result<(Vec<BlockRows>, ReplyBytes), SourceError>;
 
 pub(crate) struct Feed {
-    source: Arc<dyn ChainSource>,
-    index: IndexSettings,
+    fetcher: Fetcher,
+    /// The head, where its header is all that is stored of it.
+    head: Option<Header>,
     run: Option<Run>,
 }
 
-/// A range being fetched in the background.
+#[derive(Clone)]
+struct Fetcher {
+    source: Arc<dyn ChainSource>,
+    index: IndexSettings,
+    fetches: Arc<AtomicU32>,
+}
+
+/// A range being fetched in the background. After a failure it waits to be asked again, and keeps
+/// what it has fetched beyond.
 struct Run {
     undelivered: RangeInclusive<BlockNumber>,
     deliveries: mpsc::UnboundedReceiver<Delivery>,
-    _task: AbortOnDropHandle<()>,
+    has_failed: bool,
+    asked_again: Arc<Notify>,
+    _task: AbortOnDropHandle<Option<Infallible>>,
 }
 
 impl Feed {
     pub(crate) fn new(source: Arc<dyn ChainSource>, index: IndexSettings) -> Self {
-        Self { source, index, run: None }
+        Self { fetcher: Fetcher { source, index, fetches: Arc::default() }, head: None, run: None }
+    }
+
+    /// Spares a call, if only headers are stored.
+    pub(crate) fn polled(&mut self, head: &Header) {
+        self.head = Some(head.clone()).filter(|_| !self.fetcher.index.needs_bodies());
     }
 
     /// The rows of block `number`. Those up to `last` are fetched meanwhile. Safe to cancel.
@@ -46,93 +70,110 @@ impl Feed {
         number: BlockNumber,
         last: BlockNumber,
     ) -> Result<BlockRows, SourceError> {
-        self.run.take_if(|run| run.undelivered.is_empty() || *run.undelivered.start() != number);
-        let run = self.run.get_or_insert_with(|| {
-            let (sender, deliveries) = mpsc::unbounded_channel();
-            let task =
-                tokio::spawn(fetch_range(self.source.clone(), self.index, number..=last, sender));
-            Run { undelivered: number..=last, deliveries, _task: AbortOnDropHandle::new(task) }
+        self.run.take_if(|run| {
+            *run.undelivered.start() != number
+                || run.undelivered.is_empty()
+                || (run.has_failed && *run.undelivered.end() > last)
         });
-        let delivery = run.deliveries.recv().await.map(|(rows, _room)| rows);
-        run.undelivered.next();
-        let failed = || SourceError {
-            endpoint: self.source.endpoint(),
-            fault: SourceFault::Unavailable("the fetch panicked".into()),
+        if let Some(head) = self.head.take().filter(|it| it.number == number && self.run.is_none())
+        {
+            return Ok(BlockRows::new(head));
+        }
+        let run = self.run.get_or_insert_with(|| {
+            let ((sender, deliveries), asked_again) = (mpsc::unbounded_channel(), Arc::default());
+            let work = self.fetcher.clone().run(number..=last, sender, Arc::clone(&asked_again));
+            let _task = AbortOnDropHandle::new(tokio::spawn(work));
+            Run { undelivered: number..=last, deliveries, has_failed: false, asked_again, _task }
+        });
+        if std::mem::take(&mut run.has_failed) {
+            run.asked_again.notify_one();
+        }
+        let Some((rows, _room)) = run.deliveries.recv().await else {
+            self.run = None;
+            let fault = SourceFault::Unavailable("the fetch panicked".into());
+            return Err(SourceError { endpoint: self.fetcher.source.endpoint(), fault });
         };
-        delivery.unwrap_or_else(|| Err(failed())).inspect_err(|_| self.run = None)
+        match rows {
+            Ok(_) => drop(run.undelivered.next()),
+            Err(_) => run.has_failed = true,
+        }
+        rows
     }
 
     /// Stops fetching, and drops what was fetched ahead.
     pub(crate) fn discard(&mut self) {
         self.run = None;
     }
-}
 
-async fn fetch_range(
-    source: Arc<dyn ChainSource>,
-    index: IndexSettings,
-    range: RangeInclusive<BlockNumber>,
-    deliveries: mpsc::UnboundedSender<Delivery>,
-) {
-    let room = Arc::new(Semaphore::new(BUFFER_BYTES));
-    let step = if index.needs_bodies() { 1 } else { HEADERS_AT_ONCE };
-    let last = *range.end();
-    // Each fetch is a task of its own, so that decoding uses every core.
-    let spawn = |first: u64| {
-        AbortOnDropHandle::new(tokio::spawn(fetch(
-            source.clone(),
-            index,
-            first..=last.min(first + step - 1),
-        )))
-    };
-    let mut fetches = range.step_by(step as usize).map(spawn);
-    let (mut in_flight, mut lookahead) = (FuturesOrdered::new(), Lookahead::default());
-    loop {
-        let most = if index.needs_bodies() { lookahead.blocks() } else { HEADER_FETCHES };
-        in_flight.extend(fetches.by_ref().take(most.saturating_sub(in_flight.len())));
-        let (blocks, size) = match in_flight.next().await {
-            Some(Ok(Ok(fetched))) => fetched,
-            Some(Ok(Err(error))) => return drop(deliveries.send((Err(error), None))),
-            Some(Err(_)) | None => return,
-        };
-        lookahead.observe(size);
-        for rows in blocks {
-            let permit =
-                room.clone().acquire_many_owned(rows.weight().min(BUFFER_BYTES) as u32).await;
-            if deliveries.send((Ok(rows), permit.ok())).is_err() {
-                return;
-            }
-        }
+    /// How many fetches have begun since this was last asked, repeats aside.
+    pub(crate) fn take_fetches(&self) -> u32 {
+        self.fetcher.fetches.swap(0, Ordering::Relaxed)
     }
 }
 
-/// One whole block or, if `index` needs no more, some headers.
-async fn fetch(
-    source: Arc<dyn ChainSource>,
-    index: IndexSettings,
-    range: RangeInclusive<BlockNumber>,
-) -> Result<(Vec<BlockRows>, ReplyBytes), SourceError> {
-    let mut attempt = 1;
-    loop {
-        let started = std::time::Instant::now();
-        let outcome = match index.needs_bodies() {
-            true => source.block(*range.start()).await.map(|block| {
-                let size = ReplyBytes::of(&block);
-                (vec![BlockRows::derive(block, &index)], size)
-            }),
-            false => source.headers(range.clone()).await.map(|headers| {
-                (headers.into_iter().map(BlockRows::new).collect(), ReplyBytes::default())
-            }),
-        };
-        // A slow failure is reported at once, so that the operator hears of it.
-        let last_attempt = attempt == ATTEMPTS || started.elapsed() > Duration::from_secs(1);
-        match outcome {
-            Err(error) if !last_attempt && !matches!(error.fault, SourceFault::RemovedLog(_)) => {
-                tokio::time::sleep(RETRY_PAUSE * attempt).await
+impl Fetcher {
+    async fn run(
+        self,
+        range: RangeInclusive<BlockNumber>,
+        deliveries: mpsc::UnboundedSender<Delivery>,
+        asked_again: Arc<Notify>,
+    ) -> Option<Infallible> {
+        let room = Arc::new(Semaphore::new(BUFFER_BYTES));
+        let step = if self.index.needs_bodies() { 1 } else { HEADERS_AT_ONCE };
+        let (mut next, last) = range.into_inner();
+        let (mut in_flight, mut lookahead) = (FuturesOrdered::new(), Lookahead::default());
+        let mut recovered_at = None;
+        loop {
+            let most = if self.index.needs_bodies() { lookahead.blocks() } else { HEADER_FETCHES };
+            while in_flight.len() < most && next <= last {
+                let (fetcher, range) = (self.clone(), next..=last.min(next + step - 1));
+                next = range.end() + 1;
+                self.fetches.fetch_add(1, Ordering::Relaxed);
+                // Each fetch is a task of its own, so that decoding uses every core.
+                in_flight.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
+                    let outcome = fetcher.fetch(range.clone()).await;
+                    (range, outcome, Instant::now())
+                })));
             }
-            outcome => return outcome,
+            let (range, mut outcome, mut ended_at) = in_flight.next().await?.ok()?;
+            let mut failing_since = None;
+            let (blocks, size) = loop {
+                let error = match outcome {
+                    Ok(fetched) => break fetched,
+                    Err(error) => error,
+                };
+                failing_since.get_or_insert_with(Instant::now);
+                // A failure from before the last recovery was part of the same trouble.
+                if recovered_at.is_none_or(|recovered_at| recovered_at < ended_at) {
+                    deliveries.send((Err(error), None)).ok()?;
+                    asked_again.notified().await;
+                }
+                (outcome, ended_at) = (self.fetch(range.clone()).await, Instant::now());
+            };
+            if let Some(since) = failing_since {
+                recovered_at = Some(ended_at);
+                if since.elapsed() > SHELF_LIFE {
+                    (in_flight, next) = (FuturesOrdered::new(), range.end() + 1);
+                }
+            }
+            lookahead.observe(size);
+            for rows in blocks {
+                let permit =
+                    room.clone().acquire_many_owned(rows.weight().min(BUFFER_BYTES) as u32).await;
+                deliveries.send((Ok(rows), permit.ok())).ok()?;
+            }
         }
-        attempt += 1;
+    }
+
+    /// One whole block or, if the tables need no more, some headers.
+    async fn fetch(&self, range: RangeInclusive<BlockNumber>) -> Fetched {
+        if !self.index.needs_bodies() {
+            let headers = self.source.headers(range).await?;
+            return Ok((headers.into_iter().map(BlockRows::new).collect(), ReplyBytes::default()));
+        }
+        let block = self.source.block(*range.start()).await?;
+        let size = ReplyBytes::of(&block);
+        Ok((vec![BlockRows::derive(block, &self.index)], size))
     }
 }
 
@@ -142,7 +183,7 @@ mod tests {
 
     use async_trait::async_trait;
     use prism_domain::{
-        B256, Block, BlockRef, ChainId, FinalityTag, Header, Transaction, ports::ChainHeaders,
+        B256, Block, BlockRef, ChainId, FinalityTag, Transaction, ports::ChainHeaders,
     };
 
     use super::*;

@@ -17,7 +17,7 @@ use prism_domain::{
 };
 
 use super::{
-    Callbacks, Feed, Inbox, Pace, Tally, failure_condition,
+    Callbacks, Feed, Inbox, Pace, Polling, Tally, failure_condition,
     finality::{FinalityWatch, Refresh},
 };
 use crate::{
@@ -58,7 +58,8 @@ pub(crate) struct Follower {
     batch: Arc<dyn EvmTransactionBatchService>,
     coordinator: ReorgCoordinator,
     finality: FinalityWatch,
-    feed: Feed,
+    pub polling: Polling,
+    pub feed: Feed,
     inbox: Arc<Inbox>,
     callbacks: Callbacks,
     tally: Arc<Tally>,
@@ -108,7 +109,8 @@ impl Follower {
                 source.clone(),
                 network.window_size,
             ),
-            finality: FinalityWatch::new(tracker, network.poll_interval),
+            finality: FinalityWatch::new(tracker, network.finality),
+            polling: Polling::new(network.poll_interval),
             feed: Feed::new(source.clone(), fetched),
             source,
             store,
@@ -178,6 +180,7 @@ impl Follower {
             self.synchronize().await?;
             return Ok((Activity::Backfilling.into(), Pace::Now));
         }
+        self.feed.polled(&head);
         let ingested = self.ingest(position.next_block(), last).await;
         // What came before a failure is sound, and is kept.
         self.batch.flush().await?;
@@ -203,7 +206,7 @@ impl Follower {
             self.store.finish_backfill().await?;
         }
         self.unfinished_backfill = !caught_up;
-        let refresh = self.finality.refresh(&position, head.id(), finished).await?;
+        let refresh = self.finality.refresh(&position, head.id(), finished, &self.polling).await?;
         match refresh {
             Refresh::Done => drop(self.synchronize().await?),
             Refresh::Disputed => self.coordinator.recheck(),
@@ -294,7 +297,7 @@ impl Follower {
     }
 
     async fn poll(&mut self, position: &Position) -> Result<Header, ChainError> {
-        let head = self.source.head().await?;
+        let head = self.polling.head(&*self.source).await?;
         if position.head != Some(head.number) {
             self.head_moved_at = Instant::now();
             self.store.note_head(head.number).await?;

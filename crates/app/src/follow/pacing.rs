@@ -4,6 +4,10 @@ use std::time::{Duration, Instant};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
+const FREE_SETBACKS: u32 = 3;
+/// A fetch is two calls.
+const FETCH_PRICE: Duration = Duration::from_millis(1_500);
+const LONGEST_SETBACK: Duration = Duration::from_secs(90);
 
 /// When to take the next step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,6 +44,38 @@ impl Backoff {
 impl Default for Backoff {
     fn default() -> Self {
         Self::up_to(LONGEST_RETRY)
+    }
+}
+
+/// Repeats `attempt` until it succeeds, or has failed for `patience`.
+pub(crate) async fn patiently<T, E>(
+    patience: Duration,
+    mut attempt: impl AsyncFnMut() -> Result<T, E>,
+) -> Result<T, E> {
+    let (mut failing_since, mut backoff) = (None, Backoff::default());
+    loop {
+        match attempt().await {
+            Err(_) if failing_since.get_or_insert_with(Instant::now).elapsed() < patience => {
+                tokio::time::sleep(backoff.next()).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// The pauses of a follower that gets nowhere. Where it fetches blocks only to drop them, as when
+/// it can't write, it waits long enough to make less than two calls a second.
+#[derive(Default)]
+pub(super) struct Setbacks {
+    backoff: Backoff,
+    count: u32,
+}
+
+impl Setbacks {
+    pub(super) fn pause(&mut self, fetches: u32) -> Duration {
+        self.count += 1;
+        let wasted = if self.count > FREE_SETBACKS { fetches } else { 0 };
+        self.backoff.next().max(FETCH_PRICE.saturating_mul(wasted).min(LONGEST_SETBACK))
     }
 }
 

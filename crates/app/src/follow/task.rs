@@ -14,7 +14,7 @@ use tokio::{
 
 use super::{
     Backoff, Callbacks, ChainClaims, Follower, Inbox, Pace, Progress, Tally, Wiring,
-    failure_condition, persist, register, signals,
+    failure_condition, pacing::Setbacks, persist, register, signals,
 };
 use crate::{
     config::Network,
@@ -23,7 +23,7 @@ use crate::{
     replica::Tenure,
 };
 
-/// The longest pause between the polls that settle a doubt.
+/// The pause between the polls that settle a doubt, unless it lasts.
 const DOUBT_PAUSE: Duration = Duration::from_millis(250);
 const SOON: Duration = Duration::from_millis(600);
 /// How often a long step's commits are shown.
@@ -129,27 +129,31 @@ impl NetworkTask {
             tally: self.tally.clone(),
             doorbell: self.doorbell.clone(),
         };
-        let (mut follower, mut retry) =
-            (Follower::new(&self.network, spec, wiring), Backoff::default());
+        let (mut follower, mut setbacks) =
+            (Follower::new(&self.network, spec, wiring), Setbacks::default());
         loop {
+            let before = follower.position().map(|position| position.tip);
             let (condition, pace) = tokio::select! {
                 step = follower.step() => step,
                 never = self.publish_commits(spec) => match never {},
             };
             self.publish(condition, follower.position());
-            let poll = self.network.poll_interval;
-            match pace {
-                Pace::Doubt => sleep(poll.min(DOUBT_PAUSE)).await,
-                Pace::Retry => sleep(retry.next()).await,
-                Pace::Now => retry = Backoff::default(),
-                Pace::Poll | Pace::Soon => {
-                    retry = Backoff::default();
-                    let _ = timeout(
-                        if pace == Pace::Soon { poll.min(SOON) } else { poll },
-                        inbox.woken(),
-                    )
-                    .await;
-                }
+            let has_moved = before != follower.position().map(|position| position.tip);
+            if has_moved || !matches!(pace, Pace::Doubt | Pace::Retry) {
+                setbacks = Setbacks::default();
+            }
+            let (fetches, polling) = (follower.feed.take_fetches(), &mut follower.polling);
+            let pause = match pace {
+                Pace::Now => continue,
+                Pace::Doubt => setbacks.pause(fetches).max(polling.short_pause(DOUBT_PAUSE)),
+                Pace::Retry => setbacks.pause(fetches),
+                Pace::Soon => polling.short_pause(SOON),
+                Pace::Poll => polling.pause(),
+            };
+            if matches!(pace, Pace::Doubt | Pace::Retry) {
+                sleep(pause).await;
+            } else if timeout(pause, inbox.woken()).await.is_ok() {
+                polling.signalled();
             }
         }
     }

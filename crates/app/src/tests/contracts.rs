@@ -103,7 +103,7 @@ async fn ranges_adapt_to_a_limit_however_it_is_worded() {
 }
 
 #[tokio::test]
-async fn a_lagging_backends_short_answer_is_completed_or_refused() {
+async fn a_lagging_backends_short_answer_is_completed() {
     let mut lagging = chain(100);
     lagging.fork(20);
     let mut story = indexing(chain(100), EVENTS_ONLY, Coin, "").await;
@@ -112,11 +112,69 @@ async fn a_lagging_backends_short_answer_is_completed_or_refused() {
 
     let mut story = indexing(long_chain(), EVENTS_ONLY, Any, "").await;
     story.node.inject(Fault::on(LOGS, Effect::Result(json!([]))));
-    story.catch_up().await;
-    let trouble = story.contracts[0].step().await.0.trouble.unwrap();
-    assert!(trouble.reason.unwrap().contains("eth_getLogs left out the logs of block"));
-    story.node.heal();
     assert_events(&mut story, Any, 0, 0).await;
+}
+
+#[tokio::test]
+async fn a_pruned_nodes_silence_is_not_taken_for_no_logs() {
+    let mut story = indexing(long_chain(), EVENTS_ONLY, Any, "").await;
+    let chain = story.node.chain();
+    let is_old = move |params: &Value| {
+        let ids = chain.blocks()[..100].iter().flat_map(|block| {
+            [json!(block.hash), json!(format!("{:#x}", block.number))]
+                .into_iter()
+                .chain(block.tx_hashes.iter().map(|it| json!(it)))
+        });
+        ids.into_iter().any(|id| id == params[0])
+    };
+    for method in ["eth_getBlockReceipts", "eth_getTransactionReceipt"] {
+        let pruned = Effect::error(4444, "pruned history unavailable");
+        story.node.inject(Fault::on(method, pruned).when(is_old.clone()));
+    }
+    story.node.inject(Fault::on(LOGS, Effect::Result(json!([]))));
+    story.catch_up().await;
+    let progress = story.contracts[0].step().await.0;
+    assert!(progress.trouble.unwrap().reason.unwrap().contains("pruned history"));
+    assert!(progress.covered.is_empty());
+}
+
+#[tokio::test]
+async fn trouble_with_logs_does_not_pause_blocks() {
+    let mut story = indexing(chain(30), EVENTS_ONLY, Coin, "").await;
+    story.catch_up().await;
+    story.node.inject(Fault::on(LOGS, Effect::Http(429, Some(200), String::new())));
+    let trouble = story.contracts[0].step().await.0.trouble.unwrap();
+    assert!(trouble.reason.unwrap().contains("rate limited"));
+    story.node.update(|chain| chain.mine(3));
+    assert_eq!(
+        (story.step().await.activity, story.tip().await),
+        (Activity::Following, "33".into())
+    );
+    assert_eq!(story.source.health()[0].1, None);
+}
+
+#[tokio::test]
+async fn logs_come_from_another_endpoint_while_blocks_come_from_the_first() {
+    let spare = prism_testkit::SimNode::start(chain(30)).await.unwrap();
+    let settings = format!("{EVENTS_ONLY}, rpc: [${{NODE}}, {}]", spare.url());
+    let mut story = indexing(chain(30), &settings, Coin, "").await;
+    story.node.inject(Fault::on(LOGS, Effect::Http(429, Some(200), String::new())));
+    assert_events(&mut story, Coin, 0, 0).await;
+    assert_eq!(story.source.endpoint(), format!("{} (rpc 1)", story.node.url()));
+}
+
+#[tokio::test]
+async fn a_bloom_of_earlier_blocks_hides_no_log() {
+    let mut lagging = chain(60);
+    lagging.fork(20);
+    let mut story = indexing(chain(60), EVENTS_ONLY, Coin, "").await;
+    let settles_earlier_blocks = Effect::edit(|block| {
+        (block["settledHeight"], block["logsBloom"]) =
+            ("0x1".into(), json!(alloy_primitives::Bloom::ZERO));
+    });
+    story.node.inject(Fault::on("eth_getBlockByNumber", settles_earlier_blocks));
+    story.node.inject(Fault::on(LOGS, Effect::Backend(lagging.into())));
+    assert_events(&mut story, Coin, 0, 0).await;
 }
 
 #[tokio::test]

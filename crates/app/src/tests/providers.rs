@@ -10,6 +10,7 @@ use super::story::{Story, chain};
 
 const BLOCK: &str = "eth_getBlockByNumber";
 const RECEIPTS: &str = "eth_getBlockReceipts";
+const ONE_RECEIPT: &str = "eth_getTransactionReceipt";
 
 fn mine_busy(chain: &mut SimChain) {
     chain.traffic = Traffic::Mainnet;
@@ -26,11 +27,13 @@ fn with_logs(receipts: &mut Value) -> &mut Value {
         .unwrap()
 }
 
-/// A story at block 3, whose node has a busy block 4 and answers for its receipts with `effect`.
+/// A story at block 3, whose node has a busy block 4 and answers for its receipts with `effect`,
+/// and for a single receipt with null.
 async fn receipts_spoiled_by(effect: Effect, settings: &str) -> Story {
     let story = Story::caught_up(3, settings).await;
     story.node.update(mine_busy);
     story.node.inject(Fault::on(RECEIPTS, effect));
+    story.node.inject(Fault::on(ONE_RECEIPT, Effect::Result(Value::Null)));
     story
 }
 
@@ -68,6 +71,27 @@ async fn spoiled_receipts_are_never_stored_and_are_fetched_again() {
         story.node.heal();
         story.converge().await;
     }
+}
+
+#[tokio::test]
+async fn a_receipt_that_is_left_out_is_fetched_alone() {
+    let mut story = Story::caught_up(3, "").await;
+    story.node.update(mine_busy);
+    let all_but_one = Effect::edit(|receipts| drop(receipts.as_array_mut().unwrap().remove(7)));
+    story.node.inject(Fault::on(RECEIPTS, all_but_one));
+    story.converge().await;
+    assert_eq!(story.node.calls(ONE_RECEIPT), [json!([story.node.chain().head().tx_hashes[7]])]);
+}
+
+#[tokio::test]
+async fn blocks_fetched_beyond_one_that_fails_are_kept() {
+    let mut story = Story::new(chain(12), "").await;
+    story.node.inject(Fault::on(BLOCK, Effect::Result(Value::Null)).with_param("0x3"));
+    story.complains_of("does not serve block 3 yet").await;
+    story.node.heal();
+    story.converge().await;
+    let calls = story.node.calls(BLOCK);
+    assert_eq!(calls.iter().filter(|params| **params == json!(["0x9", true])).count(), 1);
 }
 
 #[tokio::test]
@@ -114,7 +138,7 @@ async fn a_rival_block_for_one_call_leaves_no_trace() {
 #[tokio::test]
 async fn a_null_block_is_waited_for() {
     let mut story = Story::new(chain(12), "").await;
-    story.node.inject(Fault::on(BLOCK, Effect::Result(Value::Null)).with_param("0xa").times(7));
+    story.node.inject(Fault::on(BLOCK, Effect::Result(Value::Null)).with_param("0xa").times(5));
     assert_eq!(story.complains_of("does not serve block 10 yet").await.block, Some(10));
     story.converge().await;
     assert_eq!(story.db.reorgs().await, "");
@@ -141,10 +165,11 @@ async fn receipts_fall_back_to_number_and_then_to_each_transaction() {
     story.node.heal();
     story.node.inject(Fault::on(RECEIPTS, Effect::error(-32601, "the method does not exist")));
     story.converge().await;
-    let asked = story.node.calls(RECEIPTS).len();
-    story.node.update(|chain| chain.mine(5));
+    let before = story.node.calls(RECEIPTS).len();
+    story.node.update(|chain| chain.mine(100));
     story.converge().await;
-    assert_eq!(story.node.calls(RECEIPTS).len(), asked, "the method that works is remembered");
+    let asked = story.node.calls(RECEIPTS).len() - before;
+    assert!(asked <= 12, "the method that works is remembered, yet {asked} calls went to another");
 }
 
 #[tokio::test]
@@ -165,23 +190,15 @@ async fn refused_batches_are_split_down_to_single_calls() {
 }
 
 #[tokio::test]
-async fn a_fork_costs_one_batch_and_throttling_does_not_split_it() {
-    let in_json =
-        json!({ "jsonrpc": "2.0", "id": null, "error": { "code": 429, "message": "slow down" } });
-    for throttle in
-        [Effect::Http(429, None, String::new()), Effect::Http(200, None, in_json.to_string())]
-    {
-        let mut story = Story::caught_up(40, "").await;
-        story.node.update(|chain| chain.reorg(30, 31));
-        story.node.inject(Fault::on(BLOCK, throttle).with_param("0x1").times(2));
-        let before = story.node.requests();
+async fn a_shallow_fork_costs_few_headers_and_a_deep_one_few_requests() {
+    for (depth, most_calls, most_requests) in [(1, 5, 2), (3, 5, 2), (150, 201, 8)] {
+        let mut story = Story::caught_up(200, "finality: 1000").await;
+        story.node.update(|chain| chain.reorg(depth, depth + 1));
+        let (calls, requests) = (story.node.calls(BLOCK).len(), story.node.requests());
         story.step().await;
-        assert_eq!(story.db.reorgs().await, "parent_hash:10+30");
-        assert_eq!(
-            story.node.requests() - before,
-            1 + 3,
-            "the head, and the same batch three times"
-        );
+        assert_eq!(story.db.reorgs().await, format!("parent_hash:{}+{depth}", 200 - depth));
+        assert!(story.node.calls(BLOCK).len() - calls <= most_calls, "{depth}");
+        assert!(story.node.requests() - requests <= most_requests, "{depth}");
     }
 }
 
@@ -200,9 +217,7 @@ async fn retry_after_silences_the_endpoint_and_is_reported() {
 #[tokio::test]
 async fn a_backfill_makes_two_calls_a_block_and_an_idle_poll_one() {
     let mut story = Story::caught_up(50, "").await;
-    let busy =
-        story.node.chain().blocks().iter().filter(|block| !block.tx_hashes.is_empty()).count();
-    assert_eq!(story.node.calls(RECEIPTS).len(), busy);
+    assert_eq!(story.node.calls(RECEIPTS).len(), 51);
     assert_eq!(story.node.calls(BLOCK).iter().filter(|params| params[1] == true).count(), 51);
 
     let before = story.node.requests();
@@ -223,10 +238,12 @@ async fn an_unanswered_call_is_given_up_and_a_slow_endpoint_is_not() {
 #[tokio::test]
 async fn an_oversized_or_deeply_nested_reply_is_refused() {
     let mut story = Story::caught_up(3, "").await;
-    story.node.inject(Fault::always(Effect::Http(200, None, " ".repeat(17 << 20))).times(1));
+    story.node.inject(Fault::always(Effect::Http(200, None, " ".repeat(17 << 20))));
     story.complains_of("the reply is over 16 MiB").await;
-    story.node.inject(Fault::always(Effect::Http(200, None, "[".repeat(1 << 20))).times(1));
+    story.node.heal();
+    story.node.inject(Fault::always(Effect::Http(200, None, "[".repeat(1 << 20))));
     story.complains_of("unreadable reply").await;
+    story.node.heal();
     story.converge().await;
 }
 

@@ -1,6 +1,7 @@
 //! Chains that depart from Ethereum.
 
-use prism_domain::{Activity, B256, U256};
+use alloy_primitives::Bloom;
+use prism_domain::{Activity, Address, B256, U256};
 use prism_testkit::{Effect, Fault, SimEvent, SimTx, Traffic};
 use serde_json::{Value, json};
 
@@ -118,18 +119,101 @@ fn add_state_sync_receipt(receipts: &mut Vec<Value>) {
 }
 
 #[tokio::test]
-async fn polygons_state_sync_receipt_is_admitted_there_and_named_elsewhere() {
-    let mut story = three_payments(137, "integrity: proof").await;
-    edit_receipts(&story, add_state_sync_receipt);
-    story.catch_up().await;
-    assert_eq!(
-        (story.db.text(TRANSFERS).await, column(&story, "nonce").await),
-        ("0/0 1/1 2/2 3/3".into(), "1 2 3".into())
-    );
+async fn a_gasless_system_receipt_is_admitted_on_any_chain_that_may_have_one() {
+    for chain_id in [137, 42220, 999, 777] {
+        let mut story = three_payments(chain_id, "integrity: proof").await;
+        edit_receipts(&story, add_state_sync_receipt);
+        story.catch_up().await;
+        assert_eq!(
+            (story.db.text(TRANSFERS).await, column(&story, "nonce").await),
+            ("0/0 1/1 2/2 3/3".into(), "1 2 3".into())
+        );
+    }
+}
 
-    let mut story = three_payments(1, "").await;
-    edit_receipts(&story, add_state_sync_receipt);
-    story.complains_of("if that is a system receipt").await;
+#[tokio::test]
+async fn a_block_without_transactions_may_have_several_system_receipts() {
+    let mut story = three_payments(777, "").await;
+    let empty = Effect::edit(|block| {
+        (block["transactions"], block["logsBloom"]) = (json!([]), json!(Bloom::ZERO));
+    });
+    story.node.inject(Fault::on(BLOCK, empty));
+    edit_receipts(&story, |receipts| {
+        receipts.iter_mut().for_each(|it| it["gasUsed"] = "0x0".into())
+    });
+    story.catch_up().await;
+    assert_eq!(story.db.text(TRANSFERS).await, "0/0 1/1 2/2");
+}
+
+fn edit_header(story: &Story, fields: Value) {
+    let effect = Effect::edit(move |block| {
+        block.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    });
+    story.node.inject(Fault::on(BLOCK, effect));
+}
+
+/// A bloom with one bit, which none of the three payments sets.
+fn foreign_bloom() -> Bloom {
+    Bloom::with_last_byte(1)
+}
+
+#[tokio::test]
+async fn a_header_says_which_checks_hold_whatever_the_chain_id() {
+    let glamsterdam =
+        json!({ "gasUsed": "0x7", "slotNumber": "0x1", "blockAccessListHash": B256::ZERO });
+    let avalanche = json!({
+        "settledHeight": "0x0", "gasUsed": "0x7", "logsBloom": foreign_bloom(), "receiptsRoot": B256::ZERO,
+    });
+    for fields in [glamsterdam, avalanche, json!({ "logsBloom": "0x" })] {
+        for chain_id in [1, 43114, 777] {
+            let mut story = three_payments(chain_id, "integrity: proof").await;
+            edit_header(&story, fields.clone());
+            story.catch_up().await;
+            assert_eq!(story.db.text(TRANSFERS).await, "0/0 1/1 2/2", "{fields} on {chain_id}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_zero_topic_may_be_spelled_short() {
+    let mut chain = chain(0);
+    let (token, from, to) = (Traffic::token(0), Address::ZERO, Traffic::account(2));
+    let events = vec![SimEvent::Erc20 { token, from, to, amount: U256::from(1) }];
+    chain.mine_block(vec![SimTx { events, ..payment(1) }]);
+    let mut story = Story::new(chain, "integrity: proof").await;
+    edit_receipts(&story, |receipts| receipts[0]["logs"][0]["topics"][1] = "0x".into());
+    story.converge().await;
+}
+
+#[tokio::test]
+async fn a_failed_check_gives_the_line_that_turns_it_off() {
+    type Spoil = fn(&Story);
+    let cases: [(&str, Spoil); 7] = [
+        ("block_hash", |it| edit_receipts(it, |all| all[0]["blockHash"] = json!(B256::ZERO))),
+        ("removed_logs", |it| edit_receipts(it, |all| all[0]["logs"][0]["removed"] = true.into())),
+        ("receipts", |it| edit_receipts(it, |all| all.push(all[0].clone()))),
+        ("unlisted_receipts", |it| edit_receipts(it, add_state_sync_receipt)),
+        ("bloom", |it| edit_header(it, json!({ "logsBloom": foreign_bloom() }))),
+        ("gas", |it| edit_receipts(it, |all| all[0]["gasUsed"] = "0x7".into())),
+        ("receipts_root", |it| edit_header(it, json!({ "receiptsRoot": B256::ZERO }))),
+    ];
+    for (name, spoil) in cases {
+        let mut story = three_payments(1, "integrity: proof").await;
+        spoil(&story);
+        let reason = story.complains_of("skip_checks").await.reason.unwrap();
+        let line = reason.split('`').nth(1).unwrap();
+        assert_eq!(line, format!("skip_checks: [{name}]"));
+        story.reconfigure(&format!("integrity: proof, {line}"), "").await;
+        story.catch_up().await;
+        assert!(story.db.text(TRANSFERS).await.starts_with("0/0 1/1 2/2"), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn the_line_keeps_the_checks_that_are_off_already_and_the_others_stay_on() {
+    let mut story = three_payments(1, "skip_checks: gas").await;
+    edit_header(&story, json!({ "gasUsed": "0x7", "logsBloom": foreign_bloom() }));
+    story.complains_of("set `skip_checks: [bloom, gas]` for the network").await;
 }
 
 fn add_block_log(story: &Story, tx_hash: fn(&Value) -> Value) {

@@ -312,7 +312,7 @@ async fn a_signal_alone_deletes_nothing() {
 #[tokio::test]
 async fn two_writers_do_no_harm() {
     let mut story = Story::caught_up(5, "").await;
-    let mut rival = boot(&story.prism, &story.config, &story.database, &Arc::default()).await.0;
+    let mut rival = boot(&story.prism, &story.config, &story.database, &Arc::default()).await.1;
     for round in 0..12 {
         story.node.update(|chain| chain.reorg(round % 3, 3));
         for _ in 0..3 {

@@ -10,7 +10,7 @@ use std::{
 
 use prism_domain::{
     Activity, ChainId, Condition, Relay,
-    ports::{ChainStore, NetworkRegistry, StreamRegistry},
+    ports::{ChainSource, ChainStore, NetworkRegistry, StreamRegistry},
 };
 use prism_infra_postgres::Database;
 use prism_testkit::{SimChain, SimNode, SimSink};
@@ -31,6 +31,7 @@ pub(super) struct Story {
     pub prism: Prism,
     pub config: Config,
     pub inbox: Arc<Inbox>,
+    pub source: Arc<dyn ChainSource>,
     pub follower: Follower,
     pub contracts: Vec<CatchUp>,
     pub relays: Vec<Relay>,
@@ -87,13 +88,25 @@ impl Story {
             Database::connect(&relayed(&db.url).await.parse().unwrap(), "public").await.unwrap();
         database.migrate().await.unwrap();
         let inbox = Arc::default();
-        let (follower, contracts, relays) = boot(&prism, &config, &database, &inbox).await;
-        Self { node, db, database, prism, config, inbox, follower, contracts, relays, sinks }
+        let (source, follower, contracts, relays) = boot(&prism, &config, &database, &inbox).await;
+        Self {
+            node,
+            db,
+            database,
+            prism,
+            config,
+            inbox,
+            source,
+            follower,
+            contracts,
+            relays,
+            sinks,
+        }
     }
 
     /// Forgets all that was in memory.
     pub(super) async fn restart(&mut self) {
-        (self.follower, self.contracts, self.relays) =
+        (self.source, self.follower, self.contracts, self.relays) =
             boot(&self.prism, &self.config, &self.database, &self.inbox).await;
     }
 
@@ -227,7 +240,7 @@ pub(super) async fn boot(
     config: &Config,
     database: &Database,
     inbox: &Arc<Inbox>,
-) -> (Follower, Vec<CatchUp>, Vec<Relay>) {
+) -> (Arc<dyn ChainSource>, Follower, Vec<CatchUp>, Vec<Relay>) {
     let (network, started) = (&config.networks[0], Instant::now());
     let source = prism.source_for(network).unwrap();
     let spec = loop {
@@ -264,9 +277,15 @@ pub(super) async fn boot(
         )
     });
     let callbacks = prism.callbacks_for(config, database).unwrap();
-    let wiring =
-        Wiring { source, store, inbox: inbox.clone(), callbacks, tally, doorbell: <_>::default() };
-    (Follower::new(network, &spec, wiring), contracts, relays.collect())
+    let wiring = Wiring {
+        source: source.clone(),
+        store,
+        inbox: inbox.clone(),
+        callbacks,
+        tally,
+        doorbell: <_>::default(),
+    };
+    (source, Follower::new(network, &spec, wiring), contracts, relays.collect())
 }
 
 pub(super) fn tables() -> Vec<&'static str> {

@@ -10,6 +10,7 @@ mod manual;
 mod pgbouncer;
 mod private_database;
 mod project;
+mod providers;
 mod recorded;
 #[cfg(feature = "webhook")]
 mod replicas;

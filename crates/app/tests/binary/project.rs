@@ -5,6 +5,7 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Stdio,
+    time::Duration,
 };
 
 use nix::{
@@ -148,9 +149,12 @@ impl Prism {
     }
 
     pub(crate) async fn exits_with(&mut self, code: i32) {
-        let status =
-            tokio::time::timeout(PATIENCE, self.child.wait()).await.expect("prism did not exit");
-        assert_eq!(status.unwrap().code(), Some(code));
+        assert_eq!(self.exit_code_within(PATIENCE).await, Some(code));
+    }
+
+    /// `None` if it is still running by then, or was killed.
+    pub(crate) async fn exit_code_within(&mut self, deadline: Duration) -> Option<i32> {
+        tokio::time::timeout(deadline, self.child.wait()).await.ok()?.unwrap().code()
     }
 
     pub(crate) async fn stop(&mut self) {

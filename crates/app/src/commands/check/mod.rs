@@ -1,19 +1,25 @@
-use std::path::Path;
+mod estimate;
+mod trial;
 
-use prism_domain::{
-    ChainId, StoredNetwork,
-    ports::{ChainSource, NetworkRegistry},
-};
+use std::{collections::BTreeMap, path::Path};
+
+use estimate::Workload;
+use prism_domain::{ChainId, Name, ports::NetworkRegistry};
 use prism_infra_postgres::Database;
+use prism_infra_rpc::{Findings, RpcSource};
+use trial::{Stored, Trial};
 
 use crate::{
     Prism,
-    config::{Config, StartBlock},
+    adapters::rpc_source,
+    config::{Config, Network},
     error::Error,
     follow::CommandCallback,
     storage::PRIVATE_HOME,
     terminal::Terminal,
 };
+
+type StoredNetworks = BTreeMap<Name, (ChainId, Stored)>;
 
 /// Tries the database and each endpoint, and changes nothing.
 pub(super) async fn run(config: Config, prism: &Prism, terminal: &Terminal) -> Result<(), Error> {
@@ -38,27 +44,25 @@ pub(super) async fn run(config: Config, prism: &Prism, terminal: &Terminal) -> R
     if let Some(command) = CommandCallback::configured(&config)? {
         report("on_reorg", executable(&command.program));
     }
-    let mut stored = Vec::new();
+    let mut stored = StoredNetworks::new();
     report("database", database(&config, &mut stored).await);
     for network in &config.networks {
-        let stored = stored.iter().find(|it| it.spec.name == network.name);
-        let mut chain_id = network.chain_id.or(stored.map(|it| it.spec.chain_id));
-        let next = stored
-            .and_then(|it| it.position.tip)
-            .map_or(network.start_block, |tip| StartBlock::At(tip.number));
+        let name = network.name.as_str();
+        let (chain_id, stored) = stored.remove(&network.name).unzip();
+        let (mut chain_id, stored) = (network.chain_id.or(chain_id), stored.unwrap_or_default());
+        if let Some(source) = prism.sources.get(name) {
+            let trial =
+                Trial { network, stored: &stored, source: &**source, findings: &Findings::default };
+            report(name, serves(&trial, &mut chain_id).await.map(|(served, _)| served));
+            continue;
+        }
         // One at a time, or failover would hide a broken one.
-        for endpoints in network
-            .rpc
-            .endpoints
-            .chunks(1)
-            .chain(network.rpc.endpoints.is_empty().then_some(&[][..]))
-        {
+        let endpoints = &network.rpc.endpoints;
+        for endpoints in endpoints.chunks(1).chain(endpoints.is_empty().then_some(&[][..])) {
             let mut alone = network.clone();
             alone.rpc.endpoints = endpoints.to_vec();
-            report(
-                network.name.as_str(),
-                endpoint(&*prism.source_for(&alone)?, next, &mut chain_id).await,
-            );
+            let source = rpc_source(&alone)?;
+            report(name, endpoint(network, &stored, &source, &mut chain_id).await);
         }
     }
     if problems == 0 {
@@ -77,7 +81,7 @@ fn executable(program: &Path) -> Result<String, Error> {
     }
 }
 
-async fn database(config: &Config, stored: &mut Vec<StoredNetwork>) -> Result<String, Error> {
+async fn database(config: &Config, stored: &mut StoredNetworks) -> Result<String, Error> {
     let Some(url) = &config.database_url else {
         return Ok(format!(
             "none is configured, so `prism run` uses a private one in {}",
@@ -88,22 +92,33 @@ async fn database(config: &Config, stored: &mut Vec<StoredNetwork>) -> Result<St
     if !database.is_migrated().await? {
         return Ok(format!("{url} answers, and `prism run` will migrate it"));
     }
-    *stored = database.networks().await?;
+    for network in database.networks().await? {
+        let chain_id = network.spec.chain_id;
+        let (position, checkpoints) = database.chain(chain_id).checkpoints().await?;
+        let progress = Stored { position: Some(position), checkpoints };
+        stored.insert(network.spec.name, (chain_id, progress));
+    }
     Ok(format!("{url} is up to date"))
 }
 
-/// Fetches the block that indexing would go on from, since many endpoints have pruned old ones.
+async fn serves(
+    trial: &Trial<'_>,
+    chain_id: &mut Option<ChainId>,
+) -> Result<(String, Workload), Error> {
+    let chain_id = *chain_id.insert(trial.source.identify(*chain_id).await?);
+    let (served, workload) = trial.run(chain_id).await?;
+    Ok((format!("{} is chain {chain_id} {served}", trial.source.endpoint()), workload))
+}
+
 async fn endpoint(
-    source: &dyn ChainSource,
-    next: StartBlock,
+    network: &Network,
+    stored: &Stored,
+    source: &RpcSource,
     chain_id: &mut Option<ChainId>,
 ) -> Result<String, Error> {
-    let chain_id = *chain_id.insert(source.identify(*chain_id).await?);
-    let head = source.head().await?.number;
-    let first = if let StartBlock::At(number) = next { number.min(head) } else { head };
-    source.block(first).await?;
-    Ok(format!(
-        "{} is chain {chain_id} at block {head}, and serves block {first} whole",
-        source.endpoint()
-    ))
+    let findings = || source.findings().pop().unwrap_or_default();
+    let (served, workload) =
+        serves(&Trial { network, stored, source, findings: &findings }, chain_id).await?;
+    let (limits, calls) = (findings(), workload.describe(network));
+    Ok(format!("{served}\n        limits met: {limits}\n        calls: {calls}"))
 }

@@ -1,0 +1,76 @@
+//! About how many calls a network will make.
+
+use indicatif::HumanCount;
+use prism_domain::Header;
+
+use crate::{config::Network, follow::SHORTEST_PAUSE};
+
+const DAY_SECONDS: f64 = 86_400.0;
+/// For each block of a chain with a regular block time.
+const POLLS_WITHOUT_SOCKET: f64 = 2.5;
+const FINALITY_CALLS: f64 = 0.5;
+
+/// What a trial has found out about the work ahead.
+#[derive(Default)]
+pub(super) struct Workload {
+    /// The blocks that are still to be stored, and how many at the top are not final.
+    pub blocks: u64,
+    pub unfinalized: u64,
+    pub calls_for_receipts: f64,
+    /// For the history of all contracts, and for each new block.
+    pub log_calls: u64,
+    pub log_calls_at_the_head: u64,
+    pub block_seconds: Option<f64>,
+}
+
+impl Workload {
+    /// `headers` are the newest ones, in order.
+    pub(super) fn observe(&mut self, headers: &[Header], receipts_one_by_one: bool) {
+        let transactions: f64 = headers.iter().map(|it| f64::from(it.transaction_count)).sum();
+        let mean = transactions / headers.len().max(1) as f64;
+        self.calls_for_receipts = if receipts_one_by_one { mean } else { 1.0 };
+        // A genesis block's time is often made up.
+        let mut times = headers.iter().filter(|it| it.number > 0).filter_map(|it| it.timestamp);
+        let gaps = times.clone().count().saturating_sub(1) as f64;
+        let seconds = times.next().zip(times.next_back()).map(|(a, z)| z.saturating_sub(a));
+        self.block_seconds = seconds.filter(|it| *it > 0).map(|seconds| seconds as f64 / gaps);
+    }
+
+    pub(super) fn describe(&self, network: &Network) -> String {
+        let whole_block = 1.0 + self.calls_for_receipts;
+        let backfill = match network.index.needs_bodies() {
+            true => self.blocks as f64 * whole_block,
+            false => self.blocks.min(self.unfinalized) as f64,
+        };
+        let backfill =
+            format!("about {} for the backfill", about(backfill + self.log_calls as f64));
+        let Some(seconds) = self.block_seconds.filter(|_| network.end_block.is_none()) else {
+            return backfill;
+        };
+        let blocks = DAY_SECONDS / seconds;
+        let has_socket = network.ws.is_some() || network.reth.is_some();
+        let polls = match (network.poll_interval, has_socket) {
+            (Some(interval), false) => DAY_SECONDS / interval.as_secs_f64(),
+            (Some(interval), true) => (DAY_SECONDS / interval.as_secs_f64()).max(blocks),
+            (None, true) => blocks,
+            (None, false) => {
+                (blocks * POLLS_WITHOUT_SOCKET).min(DAY_SECONDS / SHORTEST_PAUSE.as_secs_f64())
+            }
+        };
+        let steps = blocks.min(polls);
+        let fetches = match network.index.needs_bodies() {
+            true => blocks * whole_block,
+            // A poll brings the header of one block.
+            false if polls >= blocks => 0.0,
+            false => blocks,
+        };
+        let day = polls + fetches + steps * (FINALITY_CALLS + self.log_calls_at_the_head as f64);
+        format!("{backfill}, then about {} a day, at {seconds:.1} s a block", about(day))
+    }
+}
+
+/// To two digits.
+fn about(calls: f64) -> HumanCount {
+    let unit = 10f64.powf(calls.max(10.0).log10().floor() - 1.0);
+    HumanCount(((calls / unit).round() * unit) as u64)
+}

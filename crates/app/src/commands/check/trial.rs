@@ -1,0 +1,219 @@
+//! A little of a network's work, done at one endpoint to see what it can do and what that costs.
+
+use std::time::{Duration, Instant};
+
+use prism_domain::{
+    BlockNumber, ChainId, Checkpoint, Children, Finality, FinalityTag, Header, Position,
+    ports::{ChainSource, SourceError, SourceFault},
+};
+use prism_infra_rpc::Findings;
+
+use super::estimate::Workload;
+use crate::{
+    config::{Network, StartBlock},
+    contracts::{Span, Tracked, fetch_batch, witness_from},
+    error::Error,
+    follow::patiently,
+};
+
+/// Enough headers to meet the usual limits on a batch, and to tell the block time.
+const HEADERS: u64 = 64;
+/// The most ranges of logs that are tried for a contract, and how many of the last set the cost.
+const RANGES: usize = 24;
+const TYPICAL_RANGES: usize = 6;
+/// After this many calls or this long, each contract gets only one range.
+const CALL_BUDGET: u64 = 600;
+const TIME_BUDGET: Duration = Duration::from_secs(15);
+/// Long enough for a node to get the receipts of its head.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// How far a network has come in the database.
+#[derive(Default)]
+pub(super) struct Stored {
+    pub position: Option<Position>,
+    pub checkpoints: Vec<Checkpoint>,
+}
+
+pub(super) struct Trial<'a> {
+    pub network: &'a Network,
+    pub stored: &'a Stored,
+    pub source: &'a dyn ChainSource,
+    pub findings: &'a dyn Fn() -> Findings,
+}
+
+impl Trial<'_> {
+    /// Returns what was served, and the work that lies ahead.
+    pub(super) async fn run(&self, chain_id: ChainId) -> Result<(String, Workload), Error> {
+        let started = Instant::now();
+        let head = attempt("its head", async || self.source.head().await).await?;
+        let last = head.number.min(self.network.end_block.unwrap_or(u64::MAX));
+        let start = match (self.stored.position, self.network.start_block) {
+            (Some(position), _) if position.tip.is_some() => position.start_block,
+            (_, StartBlock::At(number)) => number,
+            (_, StartBlock::Latest) => head.number,
+        };
+        let tip = self.stored.position.and_then(|position| position.tip);
+        let next = tip.map_or(start, |tip| tip.number + 1);
+        // Many endpoints have pruned old blocks, so it starts where indexing would.
+        let first = tip.map_or(start, |tip| tip.number).min(last);
+
+        let mut work = Workload { blocks: (last + 1).saturating_sub(next), ..Workload::default() };
+        let mut served = Vec::new();
+        if self.network.index.needs_bodies() {
+            served.push(format!("block {first} whole"));
+            self.block(first).await?;
+        }
+        match self.block(last).await {
+            Ok(()) if last == first && self.network.index.needs_bodies() => {}
+            Ok(()) => served.push(format!("block {last} whole")),
+            // Events alone can do without receipts, but not with wrong ones.
+            Err(Failed { error, .. })
+                if !self.network.index.needs_bodies()
+                    && !matches!(error.fault, SourceFault::Inconsistent(_)) => {}
+            Err(failed) => return Err(failed.into()),
+        }
+        let headers = self.recent_headers(&head, first).await?;
+        work.observe(&headers, (self.findings)().receipts_one_by_one);
+        let finalized = self.finalized(&head).await?;
+        work.unfinalized = last.saturating_sub(finalized.unwrap_or(0));
+
+        let mut position = Position::default();
+        (position.start_block, position.head, position.finalized) =
+            (start, Some(head.number), finalized);
+        for configured in &self.network.contracts {
+            let tracked = Tracked::new(configured, chain_id);
+            let checkpoint =
+                self.stored.checkpoints.iter().find(|it| it.contract == tracked.contract.name);
+            let from = checkpoint
+                .map_or(tracked.contract.start_block.unwrap_or(start), |it| it.next_block);
+            // One that is level with whole blocks gets its logs from their receipts.
+            if self.network.index.needs_bodies() && from >= next && tracked.distance == 0 {
+                continue;
+            }
+            let (from, witnessed) = (from.min(last), witness_from(&position));
+            let mut children = Children::default();
+            work.log_calls +=
+                self.backfill(&tracked, &mut children, from, last, witnessed, started).await?;
+            let (_, calls) = self.logs(&tracked, &children, last..=last, witnessed).await?;
+            if !self.network.index.needs_bodies() || tracked.distance > 0 {
+                work.log_calls_at_the_head += calls;
+            }
+            served.push(format!("the logs of `{}` from block {from}", tracked.contract.name));
+        }
+        if served.len() > 4 {
+            let more = served.split_off(3).len();
+            served.push(format!("those of {more} more contracts"));
+        }
+        Ok((format!("at block {}, and serves {}", head.number, list(served)), work))
+    }
+
+    async fn block(&self, number: BlockNumber) -> Result<(), Failed> {
+        let what = format!("block {number}");
+        attempt(&what, async || self.source.block(number).await).await.map(drop)
+    }
+
+    /// Those below `first` are not needed, so it is no fault if they are missing.
+    async fn recent_headers(
+        &self,
+        head: &Header,
+        first: BlockNumber,
+    ) -> Result<Vec<Header>, Failed> {
+        let lowest = head.number.saturating_sub(HEADERS - 1);
+        if let Ok(headers) = self.source.headers(lowest..=head.number).await {
+            return Ok(headers);
+        }
+        let range = lowest.max(first)..=head.number;
+        attempt("recent headers", async || self.source.headers(range.clone()).await).await
+    }
+
+    async fn finalized(&self, head: &Header) -> Result<Option<BlockNumber>, Error> {
+        let tag = match self.network.finality {
+            Finality::Depth(depth) => return Ok(head.number.checked_sub(depth)),
+            Finality::Tag(tag) => tag,
+            _ => FinalityTag::Finalized,
+        };
+        let what = format!("the `{}` tag", tag.as_str());
+        match attempt(&what, async || self.source.tagged(tag).await).await? {
+            Some(block) => Ok(Some(block.number)),
+            None if self.network.finality == Finality::Auto => {
+                Ok(head.number.checked_sub(self.network.window_size))
+            }
+            None => Err(Error::Failed(format!(
+                "{} does not serve {what}; set `finality` to a number of blocks",
+                self.source.endpoint()
+            ))),
+        }
+    }
+
+    /// Fetches a contract's first ranges, and returns about how many calls all will take.
+    async fn backfill(
+        &self,
+        tracked: &Tracked,
+        children: &mut Children,
+        mut next: BlockNumber,
+        last: BlockNumber,
+        witnessed: BlockNumber,
+        started: Instant,
+    ) -> Result<u64, Failed> {
+        let (mut span, mut ranges) = (Span::default(), Vec::<(u64, u64)>::new());
+        let is_affordable =
+            || (self.findings)().calls < CALL_BUDGET && started.elapsed() < TIME_BUDGET;
+        while next <= last && ranges.len() < RANGES && (ranges.is_empty() || is_affordable()) {
+            let asked = span.range(next, last + 1);
+            let (batch, calls) = self.logs(tracked, children, asked.clone(), witnessed).await?;
+            span.adjust(&asked, &batch);
+            ranges.push((batch.range.end() + 1 - next, calls));
+            next = batch.range.end() + 1;
+            children.extend(batch.children);
+        }
+        let total = |ranges: &[(u64, u64)]| {
+            ranges.iter().fold((0, 0), |(blocks, calls), range| (blocks + range.0, calls + range.1))
+        };
+        let (blocks, calls) = total(&ranges[ranges.len().saturating_sub(TYPICAL_RANGES)..]);
+        let rest = (last + 1 - next) as f64 * calls as f64 / blocks.max(1) as f64;
+        let headers = if next <= witnessed { (last + 1).saturating_sub(witnessed) } else { 0 };
+        Ok(total(&ranges).1 + rest as u64 + headers)
+    }
+
+    /// The batch, and the calls that it took.
+    async fn logs(
+        &self,
+        tracked: &Tracked,
+        children: &Children,
+        range: std::ops::RangeInclusive<BlockNumber>,
+        witnessed: BlockNumber,
+    ) -> Result<(prism_domain::ContractBatch, u64), Failed> {
+        let what = format!("the logs of `{}` from block {}", tracked.contract.name, range.start());
+        let before = (self.findings)().calls;
+        let fetch =
+            async || fetch_batch(self.source, tracked, children, range.clone(), witnessed).await;
+        Ok((attempt(&what, fetch).await?, (self.findings)().calls - before))
+    }
+}
+
+/// What could not be fetched, and why.
+struct Failed {
+    what: String,
+    error: SourceError,
+}
+
+impl From<Failed> for Error {
+    fn from(Failed { what, error }: Failed) -> Self {
+        Self::Failed(format!("{} can't give {what}: {}", error.endpoint, error.fault))
+    }
+}
+
+async fn attempt<T>(
+    what: &str,
+    fetch: impl AsyncFnMut() -> Result<T, SourceError>,
+) -> Result<T, Failed> {
+    patiently(PATIENCE, fetch).await.map_err(|error| Failed { what: what.to_owned(), error })
+}
+
+fn list(mut items: Vec<String>) -> String {
+    match (items.pop(), items.join(", ")) {
+        (None, _) => "its headers".to_owned(),
+        (Some(last), rest) if rest.is_empty() => last,
+        (Some(last), rest) => format!("{rest} and {last}"),
+    }
+}
