@@ -4,7 +4,7 @@ use alloy_dyn_abi::{DynSolType, DynSolValue};
 
 use super::{ArgValue, EventDefinition};
 use crate::{
-    Log,
+    Log, U256,
     word::{WORD, size_at},
 };
 
@@ -46,17 +46,32 @@ impl EventDefinition {
 
         let (mut topics, mut cleaned) = (log.topics.iter().skip(1), false);
         let values = self.parameters.iter().map(|parameter| {
-            let value = match parameter.indexed {
+            let mut value = match parameter.indexed {
                 false => body.next()?,
                 true if parameter.is_hashed() => DynSolValue::FixedBytes(*topics.next()?, WORD),
                 true => parameter.kind.abi_decode(topics.next()?.as_slice()).ok()?,
             };
+            clear_padding(&mut value);
             Some(ArgValue::new(value, &parameter.components, &mut cleaned))
         });
         Ok(Decoded {
             values: values.collect::<Option<_>>().ok_or("a topic is not of its type")?,
             cleaned,
         })
+    }
+}
+
+/// Old compilers log junk above a small integer's bits. The contract ignores it, and the decoder
+/// does so only for the other types.
+fn clear_padding(value: &mut DynSolValue) {
+    let padding = |bits: usize| 8 * WORD - bits;
+    match value {
+        DynSolValue::Uint(number, bits) => *number &= U256::MAX >> padding(*bits),
+        DynSolValue::Int(number, bits) => *number = (*number << padding(*bits)).asr(padding(*bits)),
+        DynSolValue::Array(items) | DynSolValue::FixedArray(items) | DynSolValue::Tuple(items) => {
+            items.iter_mut().for_each(clear_padding)
+        }
+        _ => {}
     }
 }
 

@@ -183,3 +183,29 @@ fn a_log_that_does_not_fit_is_kept_raw_with_the_reason() {
         );
     }
 }
+
+#[test]
+fn junk_in_padding_is_dropped_as_the_contract_would_drop_it() {
+    let ones = |bytes: usize| json!(format!("0x{}", "ff".repeat(bytes)));
+    for (kind, word, expected) in [
+        ("uint8", U256::from(0x101), json!("1")),
+        ("uint16", U256::MAX, json!("65535")),
+        ("uint248", (U256::from(1) << 248) + U256::from(7), json!("7")),
+        ("int8", U256::from(0x80), json!("-128")),
+        ("int8", U256::from(0x17f), json!("127")),
+        ("int24", U256::MAX << 24, json!("0")),
+        ("int24", U256::from(0x5fffffe), json!("-2")),
+        ("bool", U256::from(0x100), json!(true)),
+        ("address", U256::MAX, ones(20)),
+        ("bytes2", U256::MAX, ones(2)),
+        ("function", U256::MAX, ones(24)),
+    ] {
+        let event = format!("E({kind} indexed a, {kind} b, ({kind}[1], {kind}) c, {kind}[] d)");
+        let data = words(&[word, word, word, U256::from(128), U256::from(1), word]);
+        assert_eq!(
+            values(&block(&[&event], &[word.into()], data)),
+            json!([expected, expected, [[expected], expected], [expected]]),
+            "{kind}"
+        );
+    }
+}
