@@ -28,8 +28,15 @@ pub(super) async fn run(
             return Err(Error::Usage(format!("give --network, as one of {}", names.join(", "))));
         }
     };
-    let chain_id = stored_network(&storage.database, network).await?.spec.chain_id;
-    storage.database.outbox(stream, chain_id).replay(from).await?;
+    let stored = stored_network(&storage.database, network).await?;
+    let next_block = stored.position.next_block();
+    if from > next_block {
+        return Err(Error::Usage(format!(
+            "block {from} is past the tip of `{network}`, and `{stream}` would skip the blocks \
+             until then; give --from {next_block} or lower"
+        )));
+    }
+    storage.database.outbox(stream, stored.spec.chain_id).replay(from).await?;
     terminal.say(format_args!("`{stream}` goes on from block {from} of `{network}`, with new ids"));
     Ok(())
 }

@@ -69,7 +69,12 @@ async fn a_bounded_run_delivers_everything_and_replay_sends_it_again() {
         .run("replay --stream webhok --from 15", 2)
         .await
         .assert_logged("did you mean `webhook`?");
+    project.run("replay --stream webhook --from 21", 0).await;
     project.run("replay --stream webhook --from 15", 0).await;
+    project
+        .run("replay --stream webhook --from 22", 2)
+        .await
+        .assert_logged("give --from 21 or lower");
     project.run("run", 0).await;
     let blocks: Vec<_> = receiver
         .inbox()
