@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Deserializer, de::Error};
 use url::{Host, Url};
@@ -89,7 +90,14 @@ impl SecretUrl {
             .flat_map(|part| part.split(['/', '&', '=', '.']))
             .filter(|piece| piece.len() >= SHORTEST_KEY)
             .chain(url.password());
-        let spellings: Vec<_> = pieces.flat_map(|raw| [raw.to_owned(), decoded(raw)]).collect();
+        let mut spellings: Vec<_> = pieces.flat_map(|raw| [raw.to_owned(), decoded(raw)]).collect();
+        if let Some((user, password)) = self.credentials() {
+            // Clients send these as `Authorization: Basic …`. An echo may escape its punctuation.
+            let basic = BASE64_STANDARD.encode(format!("{user}:{}", password.expose()));
+            let runs = basic.split(['+', '/', '=']).filter(|run| run.len() >= SHORTEST_KEY);
+            spellings.extend(runs.map(str::to_owned));
+            spellings.push(basic);
+        }
         mask(&text.replace(self.expose(), &self.to_string()), spellings.iter().map(String::as_str))
     }
 
@@ -167,5 +175,21 @@ mod tests {
             url.redact("v2: no USER1, p@s, p%40s, subkey, PATHKEY or QUERY+KEY here"),
             "v2: no ***, ***, ***, ***, *** or *** here"
         );
+    }
+
+    #[test]
+    fn masks_the_authorization_header_that_clients_make_of_it() {
+        for (credentials, echo, masked) in [
+            // The example of RFC 7617.
+            ("Aladdin:open%20sesame", "Basic QWxhZGRpbjpvcGVuIHNlc2FtZQ==.", "Basic ***."),
+            ("Aladdin:open%20sesame", "QWxhZGRpbjpvcGVuIHNlc2FtZQ%3D%3D", "***%3D%3D"),
+            (":secret", "Basic OnNlY3JldA==", "Basic ***"),
+            ("apikey", "Basic YXBpa2V5Og==", "Basic ***"),
+            ("me:ab%3Fcdefgh", "bWU6YWI/Y2RlZmdo", "***"),
+            ("me:ab%3Fcdefgh", r"bWU6YWI\/Y2RlZmdo", r"***\/***"),
+        ] {
+            let url: SecretUrl = format!("https://{credentials}@example.com").parse().unwrap();
+            assert_eq!(url.redact(echo), masked);
+        }
     }
 }
