@@ -4,50 +4,106 @@ use std::path::Path;
 
 use alloy_json_abi::{Event, EventParam, Param};
 use prism_domain::EventChoice;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Map, Value, value::RawValue};
 
 use super::{Invalid, files, suggest};
 
 /// Deeper than any real event, and shallow enough for the parser's recursion.
 const MAX_PARENTHESES: usize = 64;
+/// Limits far above any real ABI, which takes many times its size once it is parsed. The rest of
+/// an artifact is only skipped, so it doesn't count.
+const MAX_ABI_MEBIBYTES: usize = 8;
+const MAX_EVENT_KIBIBYTES: usize = 256;
+const MAX_EVENTS: usize = 5_000;
+
+/// The keys that lead to an ABI and tell its entries apart. Their values are left unparsed.
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Keys<'a> {
+    abi: Option<&'a RawValue>,
+    output: Option<&'a RawValue>,
+    result: Option<&'a RawValue>,
+    #[serde(rename = "type")]
+    kind: Option<&'a RawValue>,
+}
+
+impl<'a> Keys<'a> {
+    fn of(json: &'a RawValue) -> Result<Self, String> {
+        if json.get().starts_with('{') { parse(json.get()) } else { Ok(Self::default()) }
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, String> {
+    serde_json::from_str(text).map_err(|error| error.to_string())
+}
+
+fn as_string(json: &RawValue) -> Option<String> {
+    json.get().starts_with('"').then(|| parse(json.get()).ok()).flatten()
+}
 
 /// The events of a bare array, an artifact, or an explorer's reply with the array as a string.
 pub(super) fn read(path: &Path) -> Result<Vec<Event>, String> {
-    let failed = |why: String| format!("{}: {why}", path.display());
-    let parse =
-        |text: &str| text.parse::<Value>().map_err(|error| failed(format!("is not JSON: {error}")));
-    let mut json = parse(&files::read_text(path).map_err(|error| error.to_string())?)?;
-    if let Some(inner) =
-        ["/abi", "/output/abi", "/result"].iter().find(|pointer| json.pointer(pointer).is_some())
-    {
-        json = json.pointer_mut(inner).map(Value::take).unwrap_or_default();
+    let text = files::read_text(path).map_err(|error| error.to_string())?;
+    events_in(&text).map_err(|why| format!("{}: {why}", path.display()))
+}
+
+fn events_in(file: &str) -> Result<Vec<Event>, String> {
+    let not_json = |why| format!("is not JSON: {why}");
+    let root = parse(file).map_err(not_json)?;
+    let keys = Keys::of(root)?;
+    let output = keys.output.map(Keys::of).transpose()?.unwrap_or_default();
+    let abi = keys.abi.or(output.abi).or(keys.result).unwrap_or(root);
+    let unquoted = as_string(abi);
+    let abi = unquoted.as_deref().map_or(Ok(abi), parse).map_err(not_json)?.get();
+    if !abi.starts_with('[') {
+        return Err("expected an ABI: a JSON array, or an artifact that has one under `abi`".into());
     }
-    if let Value::String(text) = &json {
-        json = parse(text)?;
-    }
-    let Value::Array(items) = json else {
-        return Err(failed(
-            "expected an ABI: a JSON array, or an artifact that has one under `abi`".into(),
+    if abi.len() > MAX_ABI_MEBIBYTES << 20 {
+        return Err(format!(
+            "its ABI is larger than {MAX_ABI_MEBIBYTES} MiB; keep only the events"
         ));
-    };
-    // Only events are parsed, so that an odd function can't make the file unusable.
-    let event = |(position, mut item): (usize, Value)| {
-        let event = match &mut item {
-            Value::String(text) if text.trim_start().starts_with("event ") => declaration(text),
-            Value::Object(fields) if fields.get("type").is_some_and(|kind| kind == "event") => {
-                fields.entry("anonymous").or_insert(false.into());
-                fields.entry("inputs").or_insert(Value::Array(Vec::new()));
-                serde_json::from_str(&item.to_string()).map_err(|error| error.to_string())
-            }
-            _ => return None,
-        };
-        Some(event.map_err(|why| failed(format!("entry {}: {why}", position + 1))))
-    };
-    items.into_iter().enumerate().filter_map(event).collect()
+    }
+    let mut events = Vec::new();
+    for (position, entry) in (1..).zip(parse::<Vec<&RawValue>>(abi)?) {
+        events.extend(event_of(entry).map_err(|why| format!("entry {position}: {why}"))?);
+        check_count(events.len())?;
+    }
+    Ok(events)
+}
+
+/// Only events are parsed, so that an odd function can't make the file unusable.
+fn event_of(entry: &RawValue) -> Result<Option<Event>, String> {
+    if let Some(text) = as_string(entry) {
+        return text.trim_start().starts_with("event ").then(|| declaration(&text)).transpose();
+    }
+    if Keys::of(entry)?.kind.and_then(as_string).is_none_or(|kind| kind != "event") {
+        return Ok(None);
+    }
+    check_size(entry.get())?;
+    let mut fields: Map<String, Value> = parse(entry.get())?;
+    fields.entry("anonymous").or_insert(false.into());
+    fields.entry("inputs").or_insert(Value::Array(Vec::new()));
+    parse(&Value::Object(fields).to_string()).map(Some)
+}
+
+fn check_size(event: &str) -> Result<(), String> {
+    match event.len() > MAX_EVENT_KIBIBYTES << 10 {
+        true => Err(format!("an event's definition may take {MAX_EVENT_KIBIBYTES} KiB")),
+        false => Ok(()),
+    }
+}
+
+fn check_count(events: usize) -> Result<(), String> {
+    match events > MAX_EVENTS {
+        true => Err(format!("a contract may have {MAX_EVENTS} events; keep those that you need")),
+        false => Ok(()),
+    }
 }
 
 /// An event as Solidity declares it.
 pub(super) fn declaration(text: &str) -> Result<Event, String> {
+    check_size(text)?;
     let text =
         text.trim_end().trim_end_matches(';').split_whitespace().collect::<Vec<_>>().join(" ");
     if text.contains('.') && text.contains('(') {
@@ -125,6 +181,7 @@ pub(super) fn choose(
         chosen.extend(
             events.into_iter().map(|event| EventChoice { event, alias: Option::clone(&alias) }),
         );
+        check_count(chosen.len()).map_err(invalid)?;
     }
     Ok(chosen)
 }
@@ -136,7 +193,8 @@ fn pick(abi: &[Event], text: &str) -> Result<Vec<Event>, String> {
     let matches = |event: &&Event| match &declared {
         None => event.name == text,
         Some(declared) => {
-            event.selector() == declared.selector()
+            event.name == declared.name
+                && event.selector() == declared.selector()
                 && (!text.contains("indexed") || layout(event) == layout(declared))
         }
     };

@@ -87,6 +87,69 @@ fn nesting_and_aliases_are_bounded() {
     assert!(parse(&bomb).unwrap_err().contains("aliases expand to more than"));
 }
 
+#[test]
+fn a_flat_list_is_refused_at_its_millionth_value() {
+    let error = parse(&format!("networks:\n{}", "- 1\n".repeat(2_000_000))).unwrap_err();
+    assert!(error.starts_with("prism.yaml:1000001: the config has more than 1000000"), "{error}");
+}
+
+/// The number of events of a contract with these keys, beside an `abi.json`.
+fn count_events(keys: &str, abi: &str) -> Result<usize, String> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("abi.json"), abi).unwrap();
+    let text = format!("networks: {{ name: a }}\ncontracts: {{ name: C, {keys} }}");
+    let config = Config::parse(&text, folder.path(), &Variables::new(), &SinkTypes::default());
+    config.map(|it| it.networks[0].contracts[0].definition.events.len()).map_err(|it| it.message)
+}
+
+#[test]
+fn an_abi_is_bounded_and_the_rest_of_an_artifact_is_not() {
+    let list = |item: &str, count| vec![item; count].join(",");
+    let events = |count| (0..count).map(|n| format!(r#""event E{n}()""#)).collect::<Vec<_>>();
+    let (most, too_many) = (events(5_000).join(","), events(5_001).join(","));
+    let artifact = format!(r#"{{"ast":[{}],"abi":[{most}]}}"#, list(r#"{"id":1}"#, 1_200_000));
+    assert_eq!(count_events("abi: abi.json", &artifact), Ok(5_000));
+
+    let flat = format!("[{}]", list("0", 5_000_000));
+    let inputs = list(r#"{"type":"bool"}"#, 20_000);
+    for (abi, message) in [
+        (format!(r#"{{"result":"{flat}"}}"#), "its ABI is larger than 8 MiB"),
+        (flat, "its ABI is larger than 8 MiB"),
+        (format!("[{too_many}]"), "may have 5000 events"),
+        (format!(r#"[{{"type":"event","name":"E","inputs":[{inputs}]}}]"#), "may take 256 KiB"),
+    ] {
+        let error = count_events("abi: abi.json", &abi).unwrap_err();
+        assert!(error.contains(message), "{error}");
+    }
+    for (events, message) in [
+        (too_many, "may have 5000 events"),
+        (format!("'E({})'", list("bool", 60_000)), "may take 256 KiB"),
+    ] {
+        let error = count_events(&format!("events: [{events}]"), "").unwrap_err();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn a_deep_type_is_refused_wherever_it_stands() {
+    let both_ways = |kind: &str| {
+        let field = serde_json::json!({ "type": "tuple", "components": [{ "type": kind }] });
+        let abi = serde_json::json!([{ "type": "event", "name": "E", "inputs": [field] }]);
+        [
+            count_events("abi: abi.json", &abi.to_string()),
+            count_events(&format!("events: 'E(({kind}) a)'"), ""),
+        ]
+    };
+    assert_eq!(both_ways(&format!("uint8{}", "[]".repeat(15))), [Ok(1), Ok(1)]);
+    for brackets in ["[]".repeat(16), "[]".repeat(100_000), "[1]".repeat(80_000)] {
+        for outcome in both_ways(&format!("uint8{brackets}")) {
+            assert!(outcome.unwrap_err().contains("nests over 16 deep"));
+        }
+    }
+    let tuples = format!("{}uint8{}", "(".repeat(100_000), ")".repeat(100_000));
+    assert!(both_ways(&tuples).iter().all(Result::is_err));
+}
+
 #[cfg(all(feature = "webhook", feature = "csv"))]
 #[test]
 fn mistakes_in_contracts_and_streams_are_named() {
@@ -170,6 +233,7 @@ fn an_abi_is_read_however_it_was_saved() {
         abi.into(),
         format!("\u{feff}{}\r\n", abi.replace('\n', "\r\n")).into_bytes(),
         format!(r#"{{"abi":{abi},"bytecode":{{"object":"0x__$lib$__"}}}}"#).into_bytes(),
+        format!(r#"{{"output":{{"abi":{abi}}}}}"#).into_bytes(),
         serde_json::json!({ "status": "1", "result": abi }).to_string().into_bytes(),
         utf16,
     ] {

@@ -160,7 +160,7 @@ impl EventDefinition {
                     "`{name}` is empty, nests over {MAX_DEPTH} deep or takes over {MAX_WORDS} words"
                 ))
             };
-            if input.ty.matches('[').count() > MAX_DEPTH {
+            if !is_shallow(&input.ty, &input.components, 0) {
                 return Err(too_big());
             }
             // alloy takes any name with a dot for an enum, though it may be a struct's.
@@ -215,6 +215,14 @@ fn selector(name: &str, parameters: &[Parameter]) -> B256 {
     let types: Vec<_> = parameters.iter().map(Parameter::solidity_type).collect();
     // alloy writes a tuple of one as Rust does.
     alloy_primitives::keccak256(format!("{name}({})", types.join(",")).replace(",)", ")"))
+}
+
+/// Whether a type is safe to resolve. A resolved type is recursive, so even dropping a deep one
+/// overflows the stack.
+fn is_shallow(spelled: &str, fields: &[Param], depth: usize) -> bool {
+    depth <= MAX_DEPTH
+        && spelled.matches('[').count() <= MAX_DEPTH
+        && fields.iter().all(|field| is_shallow(&field.ty, &field.components, depth + 1))
 }
 
 /// The words that the decoder sets aside for a value; `None` beyond the limits.

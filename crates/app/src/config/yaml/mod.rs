@@ -11,6 +11,8 @@ use std::collections::HashMap;
 use granit_parser::{Event, Parser, ScalarStyle};
 pub(crate) use variables::Variables;
 
+/// More than the addresses that fit in a file. A value takes far more memory than its text.
+const MAX_VALUES: usize = 1_000_000;
 /// Limits that count what aliases expand to.
 const MAX_DEPTH: usize = 32;
 const MAX_WEIGHT: usize = 64 << 20;
@@ -62,17 +64,16 @@ impl Node {
     pub(crate) fn parse(source: &str, variables: &Variables) -> Result<Self, Mistake> {
         refuse_no_break_spaces(source)?;
         let (masked, references) = variables::mask(source);
-        let mut events = Vec::new();
-        for event in Parser::new_from_str(&masked) {
-            let (event, span) =
-                event.map_err(|error| Mistake::at(error.marker().line(), error.info()))?;
-            events.push((event, span.start.line()));
-        }
+        let mut events = Parser::new_from_str(&masked).map(|event| match event {
+            Ok((event, span)) => Ok((event, span.start.line())),
+            Err(error) => Err(Mistake::at(error.marker().line(), error.info())),
+        });
         let expand = |text: &str| references.expand(text, variables);
         let mut builder = Builder {
-            events: events.into_iter(),
+            events: &mut events,
             expand: &expand,
             anchors: HashMap::new(),
+            values: 0,
             weight: 0,
         };
         let root = builder.node(0)?;
@@ -154,18 +155,21 @@ fn refuse_no_break_spaces(source: &str) -> Result<(), Mistake> {
     }
 }
 
-struct Builder<'a> {
-    events: std::vec::IntoIter<(Event<'a>, usize)>,
+struct Builder<'a, 'source> {
+    /// Each with its line.
+    events: &'a mut dyn Iterator<Item = Result<(Event<'source>, usize), Mistake>>,
     expand: &'a dyn Fn(&str) -> Result<String, String>,
     anchors: HashMap<usize, Node>,
+    /// How many values have been read, keys and collections among them.
+    values: usize,
     /// The weight of the copies that anchors and aliases have made.
     weight: usize,
 }
 
-impl Builder<'_> {
+impl Builder<'_, '_> {
     /// The next node; `None` at the end of the enclosing collection.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Mistake> {
-        while let Some((event, line)) = self.events.next() {
+        while let Some((event, line)) = self.events.next().transpose()? {
             let too_deep =
                 || Mistake::at(line, format!("nested more than {MAX_DEPTH} levels deep"));
             if depth > MAX_DEPTH {
@@ -195,6 +199,7 @@ impl Builder<'_> {
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => return Ok(None),
                 _ => continue,
             };
+            self.count_value(line)?;
             let node = Node::new(line, value);
             if anchor != 0 {
                 self.charge(&node, line)?;
@@ -203,6 +208,19 @@ impl Builder<'_> {
             return Ok(Some(node));
         }
         Ok(None)
+    }
+
+    fn count_value(&mut self, line: usize) -> Result<(), Mistake> {
+        self.values += 1;
+        match self.values > MAX_VALUES {
+            true => Err(Mistake::at(
+                line,
+                format!(
+                    "the config has more than {MAX_VALUES} values; keep a stream's addresses in a watchlist"
+                ),
+            )),
+            false => Ok(()),
+        }
     }
 
     fn charge(&mut self, copy: &Node, line: usize) -> Result<(), Mistake> {
