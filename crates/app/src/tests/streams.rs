@@ -5,7 +5,10 @@ use std::sync::{
     atomic::{AtomicU32, Ordering},
 };
 
-use prism_domain::{ChainId, ReorgNotice, RollbackCause, U256, ports::StreamRegistry};
+use prism_domain::{
+    ChainId, ReorgNotice, RollbackCause, U256,
+    ports::{Backlog, StreamRegistry},
+};
 use prism_testkit::{SimTx, Tables, Traffic};
 use serde_json::Value;
 
@@ -170,6 +173,51 @@ async fn a_large_block_is_split_and_an_oversized_event_loses_only_its_input() {
         consumer.tables(),
         Tables::expected(story.node.chain().blocks()).only(&["transactions"])
     );
+}
+
+#[tokio::test]
+async fn a_page_is_bounded_in_bytes_over_all_its_tables() {
+    let large = "repeat('a', 100000)";
+    let events = "chain_id, block_number, block_time, 0, block_hash, 0, substr(block_hash, 1, 20)";
+    let inserts = [
+        format!(
+            "transactions (chain_id, block_number, tx_index, tx_hash, input) SELECT chain_id, block_number, 0, block_hash, {large}::bytea"
+        ),
+        format!("logs SELECT {events}, NULL, NULL, NULL, NULL, {large}::bytea"),
+        format!("events.c_bytes SELECT {events}, {large}::bytea"),
+        format!("events.c_text SELECT {events}, {large}"),
+        format!("events.c_json SELECT {events}, jsonb_build_array({large})"),
+    ];
+    let sections =
+        "contracts: { name: C, events: ['Bytes(bytes a)', 'Text(string a)', 'Json(string[] a)'] }
+streams:
+  - { name: a, type: sim, include: transactions }
+  - { name: b, type: sim, include: logs }
+  - { name: c, type: sim, include: C.Bytes }
+  - { name: d, type: sim, include: C.Text }
+  - { name: e, type: sim, include: C.Json }
+  - { name: all, type: sim, include: [transactions, logs, C] }";
+    let mut empty = chain(0);
+    empty.traffic = Traffic::Empty;
+    empty.mine(99);
+    let mut story = Story::with(empty, "", sections).await;
+    story.relays.clear();
+    story.settle().await;
+    story.db.execute("TRUNCATE transactions, logs").await;
+    for insert in inserts {
+        story.db.execute(&format!("INSERT INTO {insert} FROM blocks")).await;
+    }
+
+    let mut pages = Vec::new();
+    for stream in &story.config.streams {
+        let outbox = story.database.outbox(&stream.name, ChainId(31337));
+        let page = outbox.read(&stream.subscriptions[0].1, 512).await.unwrap().unwrap();
+        let Backlog::Blocks { blocks, next_block } = page.backlog else { panic!("no blocks") };
+        assert_eq!(blocks.len() as u64, next_block);
+        pages.push(next_block);
+    }
+    // 4 MiB is 42 such rows, and JSON counts four times.
+    assert_eq!(pages, [42, 42, 42, 42, 11, 6]);
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use crate::{
     ports::{Backlog, Outbox, Sink, SinkError, StoreError},
 };
 
-/// The most blocks with events that are read at once. The store also bounds their rows.
+/// The most blocks with events that are read at once. The store also bounds their bytes.
 const MAX_PAGE: u64 = 512;
 /// A slow destination's progress is recorded this often, and reorgs are looked for.
 const SLICE: Duration = Duration::from_secs(1);

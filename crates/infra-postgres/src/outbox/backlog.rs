@@ -15,11 +15,8 @@ use crate::{
     sql::{ReadColumn, Result, Tx, int, query},
 };
 
-/// A page ends with the block in which one of its tables reaches this many rows.
-const PAGE_ROWS: i64 = 4_000;
-
 /// Each block with events: its hash and time, wherever they are kept.
-const KNOWN_BLOCKS: &str = "(SELECT chain_id, block_number, block_hash, block_time FROM blocks UNION ALL SELECT * FROM event_blocks) known";
+pub(super) const KNOWN_BLOCKS: &str = "(SELECT chain_id, block_number, block_hash, block_time FROM blocks UNION ALL SELECT * FROM event_blocks) known";
 
 impl PgOutbox {
     pub(super) async fn backlog(
@@ -67,35 +64,6 @@ impl PgOutbox {
             blocks: self.blocks(tx, subscription, &range).await?,
             next_block: range.end,
         })
-    }
-
-    async fn page_end(
-        &self,
-        tx: &mut Tx,
-        subscription: &Subscription,
-        range: &Range<BlockNumber>,
-        blocks: u64,
-    ) -> Result<BlockNumber> {
-        let built_in = subscription.tables.iter().map(|table| (table.to_string(), PAGE_ROWS));
-        let events = subscription
-            .events
-            .iter()
-            .map(|(_, event)| (self.database.event_table(event.table()), PAGE_ROWS));
-        let mut end = range.end;
-        for (table, rows) in
-            [(KNOWN_BLOCKS.to_owned(), int(blocks))].into_iter().chain(built_in).chain(events)
-        {
-            let select = query(AssertSqlSafe(format!(
-                "SELECT block_number FROM {table} WHERE chain_id = $1 AND block_number >= $2 AND block_number < $3
-                 ORDER BY block_number OFFSET $4 - 1 LIMIT 1"
-            )));
-            let select =
-                select.bind(int(self.chain_id.0)).bind(int(range.start)).bind(int(end)).bind(rows);
-            if let Some(row) = select.fetch_optional(&mut **tx).await? {
-                end = row.read::<u64>("block_number")? + 1;
-            }
-        }
-        Ok(end)
     }
 
     async fn blocks(

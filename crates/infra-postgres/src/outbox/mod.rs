@@ -1,6 +1,7 @@
 //! Stream cursors. The tables that they point into are the outbox.
 
 mod backlog;
+mod page_size;
 
 use std::sync::Arc;
 
