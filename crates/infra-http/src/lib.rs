@@ -2,6 +2,7 @@
 //!
 //! Only `prism-app` uses this crate's items, and they may change.
 
+mod connections;
 mod error;
 mod handlers;
 mod openapi;
@@ -17,7 +18,6 @@ use axum::{
     middleware::{self, Next},
     response::{Html, IntoResponse, Response},
     routing::get,
-    serve::ListenerExt,
 };
 use error::ApiError;
 use prism_domain::{
@@ -61,7 +61,7 @@ impl Api {
             .fallback(async || ApiError::not_found("there is no such route; see /openapi.json"))
             .layer(middleware::from_fn_with_state(api.clone(), guard))
             .with_state(api);
-        axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), router).await
+        match connections::serve(listener, router, connections::LIMITS).await {}
     }
 
     fn admits(&self, request: &Request) -> bool {
