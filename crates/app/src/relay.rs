@@ -1,17 +1,18 @@
 //! Running one stream's relay on one network, for ever.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
 use prism_domain::{
     ChainId, Name, Relay, RelayError, Relayed, StreamStart, Subscription,
-    ports::{Sink, Store, StoreError},
+    ports::{Outbox, Sink, Store, StoreError},
 };
 use tokio::{
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use crate::{
+    config::suggest,
     follow::{Backoff, Complaints, Progress},
     replica::Tenure,
 };
@@ -19,6 +20,7 @@ use crate::{
 /// For what no doorbell announces: a replay, or another instance's commit.
 const POLL: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
+const WATCHLIST_CHECK_PERIOD: Duration = Duration::from_secs(5);
 
 /// It needs no endpoint, so a stream goes on while its network is down or halted.
 #[derive(Clone)]
@@ -60,6 +62,31 @@ impl RelayTask {
         statuses.iter().any(|it| (&it.stream, &it.network, it.delivery) == ours)
     }
 
+    /// An empty or misspelled watchlist matches nothing, while the cursor moves on. `empty` holds
+    /// those that the operator has been told of.
+    async fn warn_of_empty_watchlists(&self, outbox: &dyn Outbox, empty: &mut BTreeSet<String>) {
+        let (stream, network) = (&self.stream, &self.network);
+        let used = self.subscription.filter.watchlists();
+        if used.is_empty() {
+            return;
+        }
+        // The relay's own step reports a database that is down.
+        let Ok(filled) = outbox.watchlists().await else { return };
+        for name in used {
+            if filled.iter().any(|other| other == name) {
+                if empty.remove(name) {
+                    tracing::info!(%stream, %network, "watchlist `{name}` has addresses now");
+                }
+            } else if empty.insert(name.to_owned()) {
+                let advice = match filled.is_empty() {
+                    true => "add rows to `watched_addresses`".to_owned(),
+                    false => suggest(name, &filled),
+                };
+                tracing::warn!(%stream, %network, "watchlist `{name}` is empty or unknown, so the stream skips every event; {advice}");
+            }
+        }
+    }
+
     async fn work(&self) -> Infallible {
         let (stream, network, mut doorbell) =
             (&self.stream, &self.network, self.doorbell.subscribe());
@@ -90,7 +117,12 @@ impl RelayTask {
         );
         let (mut backoff, mut complaints, mut failing) =
             (Backoff::up_to(LONGEST_RETRY), Complaints::default(), false);
+        let (mut empty_watchlists, mut next_check) = (BTreeSet::new(), Instant::now());
         loop {
+            if Instant::now() >= next_check {
+                self.warn_of_empty_watchlists(&*outbox, &mut empty_watchlists).await;
+                next_check = Instant::now() + WATCHLIST_CHECK_PERIOD;
+            }
             doorbell.mark_unchanged();
             match relay.step().await {
                 Ok(relayed) => {

@@ -87,6 +87,24 @@ async fn a_bounded_run_delivers_everything_and_replay_sends_it_again() {
 }
 
 #[tokio::test]
+async fn a_watchlist_that_is_misspelled_or_emptied_is_warned_of() {
+    let (db, node, receiver) = (TestDatabase::new().await, node(3).await, Receiver::start().await);
+    let filter = "{ from_address: { watchlist: staff }, to_address: { watchlist: custmers } }";
+    let stream = receiver.stream(&format!("filter: {filter}"));
+    let project = Project::following(&db, &node, "", &format!("streams: {stream}"));
+    project.run("migrate", 0).await;
+    db.execute("INSERT INTO watched_addresses SELECT unnest('{customers,staff}'::text[]), repeat('a', 20)::bytea").await;
+    let prism = project.start("run");
+    prism.await_log("`custmers` is empty or unknown, so the stream skips every event; did you mean `customers`?").await;
+    assert!(!prism.log().contains("`staff`"));
+
+    db.execute("UPDATE watched_addresses SET watchlist = 'custmers' WHERE watchlist = 'staff'")
+        .await;
+    prism.await_log("`staff` is empty or unknown").await;
+    prism.assert_logged("`custmers` has addresses now");
+}
+
+#[tokio::test]
 async fn the_on_reorg_command_gets_the_message_and_is_retried() {
     let (db, node) = (TestDatabase::new().await, node(10).await);
     let project =

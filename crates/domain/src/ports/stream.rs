@@ -117,6 +117,9 @@ pub trait Outbox: Send + Sync {
     /// Those of `candidates` that are on their watchlists.
     async fn watched(&self, candidates: Watchlists) -> Result<Watchlists, StoreError>;
 
+    /// The names of the watchlists that have an address.
+    async fn watchlists(&self) -> Result<Vec<String>, StoreError>;
+
     /// Moves the cursor, and clears its failure. A conflict unless it is still at `from`.
     async fn advance(&self, from: Cursor, to: Cursor) -> Result<(), StoreError>;
 

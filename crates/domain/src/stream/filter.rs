@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use alloy_primitives::map::AddressHashSet;
 
@@ -76,6 +76,22 @@ impl Filter {
                 (ArgCondition::OneOf(_), _) => None,
             });
         fields.into_iter().filter_map(|(set, address)| Some((set.as_ref()?, address))).chain(args)
+    }
+
+    /// The names of the watchlists that it reads.
+    #[doc(hidden)]
+    pub fn watchlists(&self) -> BTreeSet<&str> {
+        let fields =
+            [&self.token_address, &self.from_address, &self.to_address, &self.contract_address];
+        let args = self.args.iter().filter_map(|(_, condition)| match condition {
+            ArgCondition::Addresses(set) => Some(set),
+            ArgCondition::OneOf(_) => None,
+        });
+        let names = fields.into_iter().flatten().chain(args).filter_map(|set| match set {
+            AddressSet::Watchlist(name) => Some(name.as_str()),
+            AddressSet::Listed(_) => None,
+        });
+        names.collect()
     }
 
     /// Adds the addresses whose membership decides about `event`.

@@ -127,6 +127,24 @@ impl Outbox for PgOutbox {
         .await
     }
 
+    async fn watchlists(&self) -> Result<Vec<String>, StoreError> {
+        port(async {
+            // One look-up in the index for each name. `DISTINCT` would read every address.
+            let select = query(
+                "WITH RECURSIVE names AS (
+                     SELECT min(watchlist) AS name FROM watched_addresses
+                     UNION ALL
+                     SELECT (SELECT min(watchlist) FROM watched_addresses WHERE watchlist > name)
+                     FROM names WHERE name IS NOT NULL
+                 )
+                 SELECT name FROM names WHERE name IS NOT NULL",
+            );
+            let rows = select.fetch_all(&mut *self.database.snapshot().await?).await?;
+            rows.iter().map(|row| row.read("name")).collect()
+        })
+        .await
+    }
+
     async fn advance(&self, from: Cursor, to: Cursor) -> Result<(), StoreError> {
         let mut update = self.keyed(
             "UPDATE stream_cursors SET epoch = $7, next_block = $8, next_final = $9, failures = 0, error = NULL
