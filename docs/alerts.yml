@@ -1,6 +1,16 @@
 groups:
   - name: prism
     rules:
+      # A prism that is down has no metrics, so this looks for those that have gone.
+      # After you remove a network, silence it for six hours.
+      - alert: PrismDown
+        expr: |
+          (group by (job, network) (last_over_time(prism_owner[6h])) unless group by (job, network) (prism_owner))
+          or on () absent(prism_owner)
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "No prism answers for {{ or $labels.network \"any network\" }}"
       - alert: PrismHalted
         expr: prism_halted == 1
         labels: { severity: page }

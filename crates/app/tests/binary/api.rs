@@ -317,6 +317,8 @@ async fn promtool_accepts_the_metrics_and_the_alerts_use_only_those() {
     );
     succeeds(Command::new("promtool").args(["check", "metrics"]), &metrics).await;
     succeeds(Command::new("promtool").args(["check", "rules", "../../docs/alerts.yml"]), "").await;
+    let scenarios = "tests/binary/alerts.test.yml";
+    succeeds(Command::new("promtool").args(["test", "rules", scenarios]), "").await;
     for name in alerts
         .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
         .filter(|word| word.starts_with("prism_"))
