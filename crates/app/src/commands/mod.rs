@@ -72,8 +72,7 @@ pub(crate) async fn dispatch(cli: Cli, prism: &Prism, terminal: &Terminal) -> Re
 /// Cancelled by SIGTERM, by Ctrl-C, or by the terminal closing.
 fn stop_on_signal() -> Result<CancellationToken, Error> {
     let stop = CancellationToken::new();
-    // `nohup` takes standard error off the terminal, and then a hang-up stays ignored.
-    let hangup = io::stderr().is_terminal().then(SignalKind::hangup);
+    let hangup = Some(SignalKind::hangup()).filter(|hangup| !is_ignored(*hangup));
     for kind in [SignalKind::terminate(), SignalKind::interrupt()].into_iter().chain(hangup) {
         let (mut signals, stop) = (signal(kind)?, stop.clone());
         tokio::spawn(async move {
@@ -83,6 +82,18 @@ fn stop_on_signal() -> Result<CancellationToken, Error> {
         });
     }
     Ok(stop)
+}
+
+/// Whether prism was started with `kind` ignored, as `nohup` does with a hang-up. Listening for it
+/// would undo that.
+fn is_ignored(kind: SignalKind) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    match mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok()) {
+        Some(mask) => mask & (1 << (kind.as_raw_value() - 1)) != 0,
+        // With no /proc, the best sign is that `nohup` takes standard error off the terminal.
+        None => !io::stderr().is_terminal(),
+    }
 }
 
 fn rpc_flag(urls: &[String]) -> Result<RpcConfig, Error> {
