@@ -1,6 +1,7 @@
 //! Stream cursors. The tables that they point into are the outbox.
 
 mod backlog;
+mod page_size;
 
 use std::sync::Arc;
 
@@ -122,6 +123,24 @@ impl Outbox for PgOutbox {
                 *addresses = rows.iter().map(|row| row.read::<Address>("address")).collect::<Result<_>>()?;
             }
             Ok(candidates)
+        })
+        .await
+    }
+
+    async fn watchlists(&self) -> Result<Vec<String>, StoreError> {
+        port(async {
+            // One look-up in the index for each name. `DISTINCT` would read every address.
+            let select = query(
+                "WITH RECURSIVE names AS (
+                     SELECT min(watchlist) AS name FROM watched_addresses
+                     UNION ALL
+                     SELECT (SELECT min(watchlist) FROM watched_addresses WHERE watchlist > name)
+                     FROM names WHERE name IS NOT NULL
+                 )
+                 SELECT name FROM names WHERE name IS NOT NULL",
+            );
+            let rows = select.fetch_all(&mut *self.database.snapshot().await?).await?;
+            rows.iter().map(|row| row.read("name")).collect()
         })
         .await
     }
