@@ -9,6 +9,7 @@ const PURE: &[&str] = &[
     "alloy-dyn-abi",
     "alloy-json-abi",
     "alloy-primitives",
+    "base64",
     "humantime",
     "serde",
     "serde_json",
