@@ -72,11 +72,13 @@ impl Endpoint {
             match failure.filter(|_| pending.len() == before) {
                 None => {
                     repeats = Repeats::default();
-                    match failed_whole.take().unwrap_or(size) {
-                        size if size > asked.len() as u64 || refused * 4 > asked.len() => {
-                            self.shrink_batches(size);
-                        }
-                        size => limit.answered(size),
+                    match failed_whole.take() {
+                        Some(failed) => self.shrink_batches(failed),
+                        None if refused == 0 => limit.answered(size),
+                        // Many endpoints answer as many as they allow.
+                        None if !is_proven => limit.lower(size, size - refused as u64),
+                        None if refused * 4 > asked.len() => self.shrink_batches(size),
+                        None => {}
                     }
                 }
                 Some(failure) if failure.ends_the_attempt() && !(invested && size > 1) => {

@@ -7,12 +7,14 @@ use tokio::time::Instant;
 const SECOND: Duration = Duration::from_secs(1);
 /// A pace starts a little under what was answered, and passes it after about four seconds.
 const MARGIN: f64 = 0.9;
-const DOUBLING_SECONDS: f64 = 10.0;
+const DOUBLING_SECONDS: f64 = 8.0;
 /// A pace that has grown this much was no limit.
 const OUTGROWN: f64 = 8.0;
 /// A pace ends at this many failures. If they came from a rate limit, more follow and it is learnt
 /// anew. If they didn't, slowing down was no cure.
 const FAILURES: u32 = 2;
+/// As many as a block at the head takes, so fewer say nothing of a limit.
+const FEWEST_CALLS: u32 = 5;
 
 #[derive(Default)]
 pub(super) struct Pace {
@@ -32,7 +34,7 @@ struct Learnt {
 
 impl Learnt {
     fn rate(&self) -> f64 {
-        self.first_rate * (self.busy_seconds / DOUBLING_SECONDS).powi(2).exp2()
+        self.first_rate * (self.busy_seconds / DOUBLING_SECONDS).powi(3).exp2()
     }
 }
 
@@ -58,11 +60,15 @@ impl Pace {
         });
     }
 
-    /// Takes the last second's answers for the limit. With hardly any, it is rather an outage.
+    pub(super) fn forget(&mut self) {
+        (self.learnt, self.met) = (None, None);
+    }
+
+    /// Takes the last second's answers for the limit.
     pub(super) fn learn(&mut self) {
         self.forget_old_answers();
         let calls: u32 = self.answered.iter().map(|(_, calls)| calls).sum();
-        if calls > 1 {
+        if calls >= FEWEST_CALLS {
             let first_rate = f64::from(calls) * MARGIN;
             self.learnt = Some(Learnt { first_rate, busy_seconds: 0.0, failures: 0 });
             self.met = Some(calls);

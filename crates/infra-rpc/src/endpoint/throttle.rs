@@ -17,6 +17,8 @@ const FIRST_CONCURRENCY: usize = 16;
 const MAX_CONCURRENCY: usize = 64;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Failures that outlast this many pauses, and so a second, are no limit on calls a second.
+const OUTAGE_PAUSES: u32 = 5;
 /// A longer `Retry-After` is more likely a mistake than a plan.
 const MAX_WAIT: Duration = Duration::from_secs(300);
 /// With this weight for the newest request, four failures in a row are an overload, or two that
@@ -193,8 +195,10 @@ impl Throttle {
         state.concurrency -= withdrawn;
         state.owed += withdrawn - self.permits.forget_permits(withdrawn);
         (state.successes, state.overloaded_before) = (0, true);
-        if state.pauses == 0 && failure.kind != Kind::TimedOut {
-            state.pace.learn();
+        match state.pauses {
+            0 if failure.kind != Kind::TimedOut => state.pace.learn(),
+            OUTAGE_PAUSES => state.pace.forget(),
+            _ => {}
         }
         let pause = (FIRST_PAUSE * 2u32.pow(state.pauses.min(8))).min(LONGEST_PAUSE);
         state.paused_until = Instant::now() + pause.mul_f64(0.75 + fastrand::f64() / 2.0);

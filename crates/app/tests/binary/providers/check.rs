@@ -65,7 +65,8 @@ async fn it_fails_for_what_the_job_needs_and_only_for_that() {
     let report = check(Job::WholeBlocks, &no_receipts, 1).await;
     assert!(report.contains("can't give block 30: eth_get"), "{report}");
     let report = check(Job::Listed(1), &[LOGS, BLOCK_RECEIPTS, ONE_RECEIPT], 1).await;
-    assert!(report.contains("can't give the logs of `Coin` from block 0: eth_getLogs"), "{report}");
+    // The genesis block is empty, and needs no receipts.
+    assert!(report.contains("can't give the logs of `Coin` from block 1: eth_getLogs"), "{report}");
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ use crate::{
 const MULTIPLE: u64 = 3;
 const ALLOWANCE: u64 = 100;
 /// The newest blocks, whose headers vouch for what `eth_getLogs` says of them.
-const WITNESSED: u64 = 256;
+const WITNESSED: usize = 256;
 const UNFINALIZED: u64 = 20;
 /// Only a run that is stuck takes this long.
 const DEADLINE: Duration = Duration::from_secs(240);
@@ -62,6 +62,18 @@ impl Job {
         format!("networks: {{ index: [], {network} }}\ncontracts: [{contract}]")
     }
 
+    /// Whether `block` has nothing for one of the job's filters.
+    fn is_silent(self, block: &SimBlock) -> bool {
+        let mut events = block.transactions.iter().flat_map(|tx| &tx.events);
+        !events.any(|event| match (self, event) {
+            (Self::Children, event) => matches!(event, SimEvent::Created { .. }),
+            (_, SimEvent::Erc20 { token, .. } | SimEvent::Erc721 { token, .. }) => {
+                matches!(self, Self::Anyone) || *token == Traffic::token(0)
+            }
+            _ => false,
+        })
+    }
+
     /// With full knowledge of the limits and no bad luck; `None` if no requests would do.
     pub(super) fn fewest_calls(self, plan: &Plan, blocks: &[&SimBlock]) -> Option<u64> {
         let whole = |block: &SimBlock| match plan.has(BLOCK_RECEIPTS) {
@@ -94,7 +106,11 @@ impl Job {
                 [by_topic(1), by_address(4, 1, &|_| true)].map(|it| Some(it? + announcements))
             }
         };
-        let headers = (blocks.len() as u64).min(WITNESSED);
+        // A log names its block, so only a block without one needs its header, unless it is stored.
+        let newest = blocks.iter().rev().take(WITNESSED).enumerate();
+        let headers =
+            newest.filter(|(age, block)| *age < UNFINALIZED as usize || self.is_silent(block));
+        let headers = headers.count() as u64;
         by_logs.into_iter().flatten().map(|calls| calls + headers).chain(all_whole).min()
     }
 }
@@ -118,13 +134,13 @@ fn ranges(
             _ => false,
         });
         let logs = logs.count();
-        range = match range {
-            _ if logs > most_logs => (calls += whole(block)?, None).1,
-            Some((length, sum)) if length < most_blocks && sum + logs <= most_logs => {
-                Some((length + 1, sum + logs))
+        match &mut range {
+            _ if logs > most_logs => (calls, range) = (calls + whole(block)?, None),
+            Some((length, sum)) if *length < most_blocks && *sum + logs <= most_logs => {
+                (*length, *sum) = (*length + 1, *sum + logs);
             }
-            _ => (calls += pieces, Some((1, logs))).1,
-        };
+            _ => (calls, range) = (calls + pieces, Some((1, logs))),
+        }
     }
     Some(calls)
 }

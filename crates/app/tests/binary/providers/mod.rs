@@ -6,6 +6,8 @@ mod expected_events;
 mod job;
 mod provider;
 
+use std::future::ready;
+
 use fastrand::Rng;
 use futures_util::{StreamExt, stream};
 use job::{Job, blocks, chain, gets_there};
@@ -15,6 +17,17 @@ use provider::{BLOCK_RECEIPTS, LOGS, ONE_RECEIPT, Plan, Refusal};
 /// Most of a run is spent waiting on a rate limit, so several go at once.
 const AT_ONCE: usize = 4;
 const NO_METHOD: Refusal = Refusal::Call(200, -32601, "the method does not exist");
+
+/// Each on a thread of its own, since dropping a test's database blocks until no other is connecting.
+async fn all(runs: impl IntoIterator<Item = impl Future<Output = ()> + Send + 'static>) {
+    let runtime = tokio::runtime::Handle::current();
+    let spawn = |run| {
+        let runtime = runtime.clone();
+        tokio::task::spawn_blocking(move || runtime.block_on(run))
+    };
+    let outcomes = stream::iter(runs).map(spawn).buffer_unordered(AT_ONCE);
+    assert_eq!(outcomes.filter(|it| ready(it.is_err())).count().await, 0, "runs that failed");
+}
 
 fn any_plan(rng: &mut Rng) -> Plan {
     fn limit<T: Copy>(rng: &mut Rng, chance: f64, values: &[T]) -> Option<(T, Refusal)> {
@@ -62,7 +75,7 @@ async fn any_provider_that_can_yield_the_data_does() {
         let plan = std::iter::repeat_with(|| any_plan(&mut rng)).find(can_yield).unwrap();
         gets_there(job, plan, chain, rng.u64(1..=15), &format!("PRISM_PROVIDER_SEED={seed}")).await;
     };
-    stream::iter(seeds).for_each_concurrent(AT_ONCE, run).await;
+    all(seeds.map(run)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -80,7 +93,7 @@ async fn a_block_with_more_receipts_than_a_seconds_calls_is_finished() {
         let plan = Plan { calls_a_second: Some(rate), missing, ..Plan::default() };
         gets_there(Job::WholeBlocks, plan, chain, 3, "rate").await;
     };
-    stream::iter([per_item, whole, told]).for_each_concurrent(AT_ONCE, run).await;
+    all([per_item, whole, told].map(run)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -105,5 +118,5 @@ async fn the_refusals_of_real_providers_are_got_around() {
         (Job::WholeBlocks, Plan { bad_luck: Some((0.15, Refusal::Null)), ..none() }),
     ];
     let run = |(job, plan)| gets_there(job, plan, chain(1, 400), 3, "real");
-    stream::iter(cases).for_each_concurrent(AT_ONCE, run).await;
+    all(cases.map(run)).await;
 }

@@ -92,7 +92,7 @@ impl Endpoint {
                 self.look_up(answer, sample_from.min(witness_from), wanted, rules).await?;
             let old = suspects.partition_point(|number| *number < witness_from);
             suspects.drain(..old.saturating_sub(1));
-            let gaps = self.read_again(answer, suspects, witness_from, wanted, rules).await?;
+            let gaps = self.read_again(answer, suspects, wanted, rules).await?;
             // Only a sample of old blocks was read, so one gap there may stand for many.
             let Some(gap) = gaps.first().filter(|gap| **gap < witness_from) else { return Ok(()) };
             tracing::warn!(
@@ -104,7 +104,7 @@ impl Endpoint {
         answer.through = answer.through.min(answer.first + PROBATION_SPAN - 1);
         answer.blocks.split_off(&(answer.through + 1));
         let suspects = self.look_up(answer, 0, wanted, rules).await?;
-        let gaps = self.read_again(answer, suspects, 0, wanted, rules).await?;
+        let gaps = self.read_again(answer, suspects, wanted, rules).await?;
         let served = answer.blocks.values().filter(|block| !block.logs.is_empty()).count();
         let probation = &mut lock(&scrutiny.0).probation;
         *probation = if gaps.is_empty() { probation.saturating_sub(served) } else { PROBATION };
@@ -112,7 +112,7 @@ impl Endpoint {
     }
 
     /// Adds the blocks from `from` on that the answer passed over, and dates all. Returns those
-    /// that may have logs although the answer has none.
+    /// that may have more logs than the answer has.
     async fn look_up(
         &self,
         answer: &mut Answer,
@@ -120,11 +120,13 @@ impl Endpoint {
         wanted: &Wanted<'_>,
         rules: Rules,
     ) -> Result<Vec<BlockNumber>, SourceFault> {
-        let blocks = &mut answer.blocks;
-        let passed_over = (from.max(answer.first)..=answer.through)
-            .filter(|number| blocks.get(number).is_none_or(|block| block.logs.is_empty()));
-        let undated = blocks.values().filter(|it| it.timestamp.is_none() && !it.logs.is_empty());
-        let mut numbers: Vec<_> = passed_over.chain(undated.map(|it| it.id.number)).collect();
+        let (blocks, is_pieced) = (&mut answer.blocks, answer.is_pieced);
+        let from = from.max(answer.first);
+        let is_open =
+            |block: &LogBlock| block.id.number >= from && (is_pieced || block.logs.is_empty());
+        let open = (from..=answer.through).filter(|number| blocks.get(number).is_none_or(is_open));
+        let undated = blocks.values().filter(|it| it.timestamp.is_none() && !is_open(it));
+        let mut numbers: Vec<_> = open.chain(undated.map(|it| it.id.number)).collect();
         // At the head, the one block to look up was polled a moment ago.
         let polled = lock(&self.link.head).clone().filter(|head| numbers == [head.number.0]);
         numbers.retain(|_| polled.is_none());
@@ -139,29 +141,28 @@ impl Endpoint {
                 return inconsistent(why);
             }
             block.timestamp = header.timestamp;
-            if block.logs.is_empty() && may_have_logs(header, wanted, rules) {
+            if is_open(block) && may_lack_logs(header, &block.logs, wanted, rules) {
                 suspects.push(id.number);
             }
         }
         Ok(suspects)
     }
 
-    /// Reads `suspects` by other means, and any block whose logs are in doubt. Returns the blocks
+    /// Reads `suspects` by other means, and any block whose logs may be misplaced. Returns the blocks
     /// that had more logs than the answer.
     async fn read_again(
         &self,
         answer: &mut Answer,
         mut suspects: Vec<BlockNumber>,
-        witness_from: BlockNumber,
         wanted: &Wanted<'_>,
         rules: Rules,
     ) -> Result<Vec<BlockNumber>, SourceFault> {
-        let is_doubtful = |block: &&LogBlock| match rules.quirks.index_gaps {
-            true => block.logs.iter().any(|log| wanted.matches(log)),
-            false => answer.is_pieced && block.id.number >= witness_from && !block.logs.is_empty(),
-        };
-        suspects.extend(answer.blocks.values().filter(is_doubtful).map(|block| block.id.number));
+        if rules.quirks.index_gaps {
+            let has_logs = |block: &&LogBlock| block.logs.iter().any(|log| wanted.matches(log));
+            suspects.extend(answer.blocks.values().filter(has_logs).map(|block| block.id.number));
+        }
         suspects.sort_unstable();
+        suspects.dedup();
         let ids: Vec<_> = suspects.iter().map(|number| answer.blocks[number].id).collect();
         let mut reads = stream::iter(ids)
             .map(|id| async move { self.logs_of(id, wanted, rules).await.map(|logs| (id, logs)) })
@@ -220,7 +221,7 @@ impl Endpoint {
     }
 }
 
-fn may_have_logs(header: &WireHeader, wanted: &Wanted<'_>, rules: Rules) -> bool {
+fn may_lack_logs(header: &WireHeader, logs: &[Log], wanted: &Wanted<'_>, rules: Rules) -> bool {
     let bloom = rules.bloom_of(header).filter(|it| !(it.is_zero() && rules.quirks.block_logs));
-    bloom.is_none_or(|bloom| wanted.may_be_in(bloom))
+    bloom.is_none_or(|bloom| wanted.may_lack(bloom, logs))
 }
