@@ -134,7 +134,8 @@ impl CatchUp {
         witness_from: BlockNumber,
     ) {
         // What a factory's range asks for depends on the children of the one before.
-        let depth = if self.tracked.contract.factory_filter().is_some() { 1 } else { IN_FLIGHT };
+        let is_factory = self.tracked.contract.factory_filter().is_some();
+        let depth = if is_factory || !self.span.is_settled() { 1 } else { IN_FLIGHT };
         let mut first = wanted.start;
         for at in 0..depth {
             let end = self.queue.get(at).map_or(u64::MAX, |(range, _)| *range.start());

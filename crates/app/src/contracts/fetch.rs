@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use prism_domain::{
     BlockNumber, Children, ContractBatch, ContractBlock, Position,
-    ports::{ChainSource, LogQuery, SourceError, SourceFault},
+    ports::{ChainSource, LogPage, LogQuery, SourceError, SourceFault},
 };
 
 use super::Tracked;
@@ -15,6 +15,8 @@ const RECENT: u64 = 256;
 pub(super) const PRELUDE: u64 = 8_192;
 /// The most witnessed blocks in one request.
 const WITNESS_SPAN: u64 = 512;
+/// No further page is added to a batch with this many logs or blocks.
+const FULL_BATCH: usize = 10_000;
 
 /// The first block whose hash has to be seen, whether it has logs or not.
 pub(crate) fn witness_from(position: &Position) -> BlockNumber {
@@ -48,7 +50,15 @@ pub(crate) async fn fetch_batch(
         }
     }
     if let Some(filter) = contract.filter(known, &children) {
-        let page = source.logs(&LogQuery::new(filter, first..=last, witness_from)).await?;
+        let mut query = LogQuery::new(filter, first..=last, witness_from);
+        let mut page = source.logs(&query).await?;
+        // The factory's answer is of use only as far as this one goes.
+        while contract.factory_filter().is_some() && page.through < last && !is_full(&page) {
+            query.range = page.through + 1..=last;
+            let Ok(more) = source.logs(&query).await else { break };
+            page.through = more.through;
+            page.blocks.extend(more.blocks);
+        }
         last = page.through;
         for block in page.blocks {
             let earlier = blocks.remove(&block.id.number);
@@ -75,4 +85,8 @@ pub(crate) async fn fetch_batch(
         blocks,
         children,
     })
+}
+
+fn is_full(page: &LogPage) -> bool {
+    page.blocks.iter().map(|block| block.logs.len().max(1)).sum::<usize>() >= FULL_BATCH
 }

@@ -8,16 +8,17 @@ use prism_domain::{BlockNumber, ContractBatch};
 const TARGET_LOGS: u64 = 6_000;
 const FIRST: u64 = 16;
 const LONGEST: u64 = 1_000_000;
+/// How many batches it takes to find the density of logs and the endpoint's limits.
+const FIRST_BATCHES: u32 = 3;
 
 pub(crate) struct Span {
     blocks: u64,
-    /// Whether an endpoint has ever cut a range short.
-    was_cut: bool,
+    batches: u32,
 }
 
 impl Default for Span {
     fn default() -> Self {
-        Self { blocks: FIRST, was_cut: false }
+        Self { blocks: FIRST, batches: 0 }
     }
 }
 
@@ -31,16 +32,22 @@ impl Span {
         first..=end.min(first + self.blocks) - 1
     }
 
+    /// Until then, ranges fetched ahead would be far too short, or all be refused.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.batches >= FIRST_BATCHES
+    }
+
     /// Follows the density of logs, and what the endpoint was willing to answer.
     pub(crate) fn adjust(&mut self, asked: &RangeInclusive<BlockNumber>, batch: &ContractBatch) {
         let covered = batch.range.end() - batch.range.start() + 1;
         let rows = batch.blocks.iter().map(|block| block.events.len() + block.raw_logs.len());
         let logs = (rows.sum::<usize>() + batch.children.len()) as u64;
         let fitting = (covered * TARGET_LOGS / logs.max(1)).clamp(1, LONGEST);
-        let is_cut = batch.range != *asked;
-        self.was_cut |= is_cut;
-        // Twice what was covered lets the endpoint try for more, and leaves no small remainder.
-        let grown = covered * if self.was_cut { 2 } else { 4 };
-        self.blocks = fitting.min(if is_cut { grown } else { grown.max(self.blocks) });
+        self.batches = self.batches.saturating_add(1);
+        self.blocks = fitting.min(match batch.range == *asked {
+            true => self.blocks.max(covered * 4),
+            // Twice what was covered lets the endpoint try for more, and leaves no small remainder.
+            false => (self.blocks / 2).max(covered * 2),
+        });
     }
 }

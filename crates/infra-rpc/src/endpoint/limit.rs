@@ -98,6 +98,13 @@ impl Limit {
         (state.refused, state.answers) = (Some(refused), 0);
     }
 
+    /// Notes that `size` worked where a larger request didn't, though another dimension may have
+    /// been at fault. So it grows as if no limit had been met.
+    pub(super) fn start_over(&self, size: u64) {
+        let mut state = lock(&self.state);
+        (state.allowed, state.proven) = (size, state.proven.min(size));
+    }
+
     /// About where the limit is, if one was met.
     pub(super) fn met(&self) -> Option<u64> {
         let state = lock(&self.state);

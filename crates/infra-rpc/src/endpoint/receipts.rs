@@ -50,10 +50,14 @@ impl Methods {
         METHODS[self.fallback.rank()] == Method::OneByOne
     }
 
+    pub(super) fn were_served(&self) -> bool {
+        self.fallback.has_answered()
+    }
+
     /// If it has never served a receipt: the newest block for which it refused to, lately.
     pub(super) fn only_refused(&self) -> Option<BlockNumber> {
         let (block, at) = (*lock(&self.refused))?;
-        (at.elapsed() < REFUSAL_LIFETIME && !self.fallback.has_answered()).then_some(block)
+        (at.elapsed() < REFUSAL_LIFETIME && !self.were_served()).then_some(block)
     }
 
     fn note_refusal(&self, block: BlockNumber) {

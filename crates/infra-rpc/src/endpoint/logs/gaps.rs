@@ -13,7 +13,7 @@ use prism_domain::{
 };
 
 use super::{
-    Blocks, PARALLEL_READS, Wanted, group,
+    Blocks, Wanted, group,
     search::{Scope, Search},
 };
 use crate::{
@@ -166,7 +166,7 @@ impl Endpoint {
         let ids: Vec<_> = suspects.iter().map(|number| answer.blocks[number].id).collect();
         let mut reads = stream::iter(ids)
             .map(|id| async move { self.logs_of(id, wanted, rules).await.map(|logs| (id, logs)) })
-            .buffered(PARALLEL_READS);
+            .buffered(self.parallel_reads());
         let mut gaps = Vec::new();
         while let Some((id, logs)) = reads.try_next().await? {
             let Some(known) = answer.blocks.get_mut(&id.number) else { continue };

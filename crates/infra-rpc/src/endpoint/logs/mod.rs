@@ -25,7 +25,6 @@ const MOST_PIECES: u64 = 16;
 const PARALLEL_READS: usize = 8;
 /// A page of whole blocks ends once it has this many logs.
 const FULL_PAGE: usize = 10_000;
-const CALLS_FOR_A_BLOCK: u64 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Method {
@@ -169,9 +168,11 @@ impl Endpoint {
     }
 
     fn is_dearer_than_receipts(&self, search: &Search<'_>) -> bool {
-        search.requests_left() > search.span().1 * CALLS_FOR_A_BLOCK
-            && !self.link.receipts.are_one_by_one()
-            && self.link.receipts.only_refused().is_none()
+        let receipts = &self.link.receipts;
+        let transactions = lock(&self.link.head).as_ref().map_or(0, |it| it.transactions().len());
+        let calls_for_a_block = 2 + if receipts.are_one_by_one() { transactions as u64 } else { 0 };
+        search.requests_left() > search.span().1.saturating_mul(calls_for_a_block)
+            && receipts.only_refused().is_none()
     }
 
     /// A page of at most `count` blocks. It ends before a block that fails, unless that is the first.
@@ -184,7 +185,7 @@ impl Endpoint {
     ) -> Result<LogPage, SourceFault> {
         let mut reads = stream::iter(first..first + count)
             .map(|number| self.read_whole(number, wanted, rules))
-            .buffered(PARALLEL_READS);
+            .buffered(self.parallel_reads());
         let (mut page, mut logs) = (LogPage { through: first, blocks: Vec::new() }, 0);
         while let Some(block) = reads.next().await.filter(|_| logs < FULL_PAGE) {
             let block = match block {
@@ -207,6 +208,11 @@ impl Endpoint {
         let mut block = self.block(number, rules).await?;
         block.logs.retain(|log| wanted.matches(log));
         Ok(LogBlock { id: block.header.id(), timestamp: block.header.timestamp, logs: block.logs })
+    }
+
+    /// One block is enough to find that an endpoint has no receipts.
+    fn parallel_reads(&self) -> usize {
+        if self.link.receipts.were_served() { PARALLEL_READS } else { 1 }
     }
 
     fn last_head(&self) -> BlockNumber {

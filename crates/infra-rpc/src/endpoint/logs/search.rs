@@ -182,8 +182,8 @@ impl<'a> Search<'a> {
         (0..size.len()).filter(move |at| size[*at] > self.limits[*at].proven())
     }
 
-    /// What has never been answered at its size is suspected first, then the blocks, whose logs
-    /// vary in number, and then the rest.
+    /// What has never been answered at its size is suspected first. Among equals it is the blocks,
+    /// whose logs vary in number.
     fn smaller(&self, mut size: Size, divisor: u64, failure: &Failure) -> Size {
         let (first, _) = self.span();
         let shorter = first..first + size[BLOCKS] - 1;
@@ -194,7 +194,9 @@ impl<'a> Search<'a> {
             return size;
         }
         let mut suspects: Vec<_> = self.unproven(size).collect();
-        if suspects.is_empty() {
+        if suspects.contains(&BLOCKS) && divisor == DIVISORS[0] {
+            suspects.truncate(1);
+        } else if suspects.is_empty() {
             suspects.extend(BLOCKS..if size[BLOCKS] > 1 { BLOCKS + 1 } else { size.len() });
         }
         for at in suspects {
@@ -204,8 +206,13 @@ impl<'a> Search<'a> {
     }
 
     fn lower_limits(&self, refused: [Option<u64>; 3], instead: Size) {
+        let is_clear = refused.iter().flatten().count() == 1;
         for ((limit, refused), instead) in self.limits.iter().zip(refused).zip(instead) {
-            refused.into_iter().for_each(|refused| limit.lower(refused, instead));
+            match refused {
+                Some(refused) if is_clear => limit.lower(refused, instead),
+                Some(_) => limit.start_over(instead),
+                None => {}
+            }
         }
     }
 

@@ -1,22 +1,47 @@
 //! Which logs a query is after.
 
+use std::sync::OnceLock;
+
 use alloy_primitives::{
-    Bloom, BloomInput,
+    Bloom, keccak256,
     map::{AddressSet, HashSet},
 };
 use prism_domain::{Address, Log, LogFilter};
+
+/// Of more addresses than this, some would match almost any bloom.
+const MOST_LOOKED_UP: usize = 50_000;
 
 pub(super) struct Wanted<'a> {
     pub filter: &'a LogFilter,
     /// The emitters, however many they are. With none, every address counts.
     pub addresses: &'a [Address],
     lookup: AddressSet,
+    bits: OnceLock<Vec<BloomBits>>,
+}
+
+/// The three bits that an address or a topic sets in a bloom.
+struct BloomBits([usize; 3]);
+
+impl BloomBits {
+    fn of(input: impl AsRef<[u8]>) -> Self {
+        let hash = keccak256(input);
+        Self([0, 2, 4].map(|at| usize::from(u16::from_be_bytes([hash[at], hash[at + 1]])) % 2_048))
+    }
+
+    fn are_in(&self, bloom: &Bloom) -> bool {
+        self.0.iter().all(|bit| bloom[255 - bit / 8] & (1 << (bit % 8)) != 0)
+    }
 }
 
 impl<'a> Wanted<'a> {
     pub(super) fn new(filter: &'a LogFilter) -> Self {
         let addresses = filter.emitters().unwrap_or_default();
-        Self { filter, addresses, lookup: addresses.iter().copied().collect() }
+        Self {
+            filter,
+            addresses,
+            lookup: addresses.iter().copied().collect(),
+            bits: OnceLock::new(),
+        }
     }
 
     pub(super) fn matches(&self, log: &Log) -> bool {
@@ -25,16 +50,39 @@ impl<'a> Wanted<'a> {
     }
 
     /// Whether `bloom` allows for a wanted log of an address and a topic that `logs` have none of.
-    /// Of very many addresses some would match any bloom, so then only the topics are looked up.
     pub(super) fn may_lack(&self, bloom: &Bloom, logs: &[Log]) -> bool {
-        let has = |bytes: &[u8]| bloom.contains_input(BloomInput::Raw(bytes));
-        let topics: Vec<_> = self.filter.topics.iter().filter(|it| has(it.as_slice())).collect();
-        let Some(addresses) = self.filter.addresses.as_ref().filter(|_| !topics.is_empty()) else {
-            return !topics.is_empty();
-        };
+        let topics = self.filter.topics.iter().filter(|topic| BloomBits::of(topic).are_in(bloom));
+        let topics: Vec<_> = topics.collect();
         let served: HashSet<_> =
             logs.iter().map(|log| (&log.address, log.topics.first())).collect();
-        let mut addresses = addresses.iter().filter(|address| has(address.as_slice()));
-        addresses.any(|address| topics.iter().any(|it| !served.contains(&(address, Some(*it)))))
+        match self.addresses.len() {
+            _ if topics.is_empty() => false,
+            0 => topics.iter().any(|topic| logs.iter().all(|it| it.topics.first() != Some(topic))),
+            1..=MOST_LOOKED_UP => {
+                let bits =
+                    self.bits.get_or_init(|| self.addresses.iter().map(BloomBits::of).collect());
+                let mut present =
+                    self.addresses.iter().zip(bits).filter(|(_, it)| it.are_in(bloom));
+                present
+                    .any(|(it, _)| topics.iter().any(|topic| !served.contains(&(it, Some(*topic)))))
+            }
+            _ => true,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use alloy_primitives::BloomInput;
+
+    use super::*;
+
+    #[test]
+    fn finds_in_a_bloom_what_alloy_put_there_and_little_else() {
+        let addresses: Vec<_> = (0..100).map(Address::repeat_byte).collect();
+        let mut bloom = Bloom::ZERO;
+        addresses[..50].iter().for_each(|it| bloom.accrue(BloomInput::Raw(it.as_slice())));
+        let found: Vec<_> = addresses.iter().map(|it| BloomBits::of(it).are_in(&bloom)).collect();
+        assert_eq!(found, [[true; 50], [false; 50]].concat());
     }
 }
