@@ -12,10 +12,11 @@ const SEEDS: &str = "PRISM_SIM_SEEDS";
 
 pub(crate) fn run(filter: Option<String>) -> Result {
     tools::FOR_TESTS.iter().try_for_each(|tool| tool.ensure())?;
-    let has_helm = match tools::HELM.ensure() {
-        Err(Error::Missing(_)) => false,
-        outcome => outcome.map(|()| true)?,
+    let has = |tool: tools::Tool| match tool.ensure() {
+        Err(Error::Missing(_)) => Ok(false),
+        outcome => outcome.map(|()| true),
     };
+    let (has_helm, has_hardhat) = (has(tools::HELM)?, has(tools::HARDHAT)?);
     let mut cargo = shell::cargo();
     cargo.args([
         "test",
@@ -47,6 +48,10 @@ pub(crate) fn run(filter: Option<String>) -> Result {
     if !has_helm {
         cargo.args(["--skip", "the_helm_chart"]);
         left_out.push("the test of the Helm chart, which needs helm or micromamba".into());
+    }
+    if !has_hardhat {
+        cargo.args(["--skip", "hardhat::"]);
+        left_out.push("the test on Hardhat, whose Node.js needs micromamba".into());
     }
     let outcome = shell::run(&mut cargo);
     left_out.iter().for_each(|what| eprintln!("NOT RUN: {what}; see docs/testing.md"));

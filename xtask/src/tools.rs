@@ -21,6 +21,8 @@ enum Origin {
     Pip(&'static str),
     /// A conda-forge package, in an environment under `target/tools`. It needs micromamba.
     Conda(&'static str),
+    /// An npm package, in an environment of its own with this conda-forge package of Node.js.
+    NpmOn { package: &'static str, node: &'static str },
 }
 
 /// A program, by the name that it has on the PATH.
@@ -29,6 +31,8 @@ pub(crate) struct Tool(&'static str, Origin);
 
 pub(crate) const POSTGRES: Tool = Tool("initdb", Origin::Apt("postgresql"));
 pub(crate) const HELM: Tool = Tool("helm", Origin::Conda("kubernetes-helm"));
+pub(crate) const HARDHAT: Tool =
+    Tool("hardhat", Origin::NpmOn { package: "hardhat@3.18.0", node: "nodejs=22" });
 const NPM: Tool = Tool("npm", Origin::Apt("npm"));
 
 pub(crate) const FOR_TESTS: &[Tool] = &[
@@ -92,21 +96,14 @@ impl Tool {
                     Command::new(environment.join("bin/pip")).args(["install", "--quiet", package])
                 )?;
             }
-            Origin::Conda(package) => {
-                which::which("micromamba").map_err(|_| Error::Missing(self.0))?;
-                let environment = home().join(self.0);
-                eprintln!("installing {package} with micromamba, into {}", environment.display());
-                run(Command::new("micromamba")
-                    .args([
-                        "create",
-                        "--yes",
-                        "--quiet",
-                        "--channel",
-                        "conda-forge",
-                        package,
-                        "--prefix",
-                    ])
-                    .arg(environment))?;
+            Origin::Conda(package) => drop(self.conda_environment(package)?),
+            Origin::NpmOn { package, node } => {
+                let environment = self.conda_environment(node)?;
+                eprintln!("installing {package} with npm, into {}", environment.display());
+                run(Command::new(environment.join("bin/node"))
+                    .arg(environment.join("bin/npm"))
+                    .args(["install", "--global", "--no-audit", "--no-fund", package, "--prefix"])
+                    .arg(&environment))?;
             }
             Origin::Npm(package) => {
                 NPM.ensure()?;
@@ -117,6 +114,16 @@ impl Tool {
             }
         }
         if self.is_present() { Ok(()) } else { Err(Error::Missing(self.0)) }
+    }
+
+    fn conda_environment(self, package: &str) -> Result<PathBuf> {
+        which::which("micromamba").map_err(|_| Error::Missing(self.0))?;
+        let environment = home().join(self.0);
+        eprintln!("installing {package} with micromamba, into {}", environment.display());
+        run(Command::new("micromamba")
+            .args(["create", "--yes", "--quiet", "--channel", "conda-forge", package, "--prefix"])
+            .arg(&environment))?;
+        Ok(environment)
     }
 }
 

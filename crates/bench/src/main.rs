@@ -1,6 +1,7 @@
 //! The benchmark behind docs/performance.md. Run it with `cargo xtask bench`.
 
 mod api;
+mod head;
 mod measures;
 mod node;
 mod rig;

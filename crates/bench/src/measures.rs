@@ -27,8 +27,10 @@ pub(crate) enum Measure {
     Events,
     /// Rolling back full blocks against ingesting them
     Rollback,
-    /// From a new head to its webhook, and the requests of an idle follower
+    /// From a new head to its webhook
     Latency,
+    /// The calls and the delay for a block every twelve seconds, and the calls while stuck
+    Head,
     /// From the end of an owner to another instance's first block
     Takeover,
     /// Each route of the read API
@@ -99,6 +101,9 @@ pub(crate) async fn take(arguments: &Arguments) -> Result {
     if wants(Measure::Latency) {
         bench.fresh(blocks, &whole).await?;
         bench.latency().await?;
+    }
+    if wants(Measure::Head) {
+        crate::head::measure(&bench.rig).await?;
     }
     if wants(Measure::Takeover) {
         bench.fresh(blocks, &whole).await?;
@@ -238,14 +243,6 @@ impl Bench {
             "new head to webhook, {LATENCY_SAMPLES} blocks: p50 {:.0} ms, p99 {:.0} ms",
             quantile(samples.clone(), 0.5),
             quantile(samples, 0.99)
-        );
-
-        sleep(Duration::from_secs(1)).await;
-        let before = self.rig.node.requests().await?;
-        sleep(Duration::from_secs(10)).await;
-        println!(
-            "idle for 10 s, polling every 500 ms: {} requests",
-            self.rig.node.requests().await? - before
         );
         Ok(())
     }

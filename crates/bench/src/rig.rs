@@ -78,10 +78,11 @@ impl Rig {
 
     pub(crate) fn configure(&self, settings: &str, sections: &str) -> Result {
         let network = format!("name: bench, rpc: {}, start_block: 1, {settings}", self.node.url);
-        Ok(fs::write(
-            self.folder.path().join("prism.yaml"),
-            format!("networks: {{ {network} }}\n{sections}"),
-        )?)
+        self.write_config(&format!("networks: {{ {network} }}\n{sections}"))
+    }
+
+    pub(crate) fn write_config(&self, config: &str) -> Result {
+        Ok(fs::write(self.folder.path().join("prism.yaml"), config)?)
     }
 
     pub(crate) fn prism(&self, arguments: &str) -> Command {

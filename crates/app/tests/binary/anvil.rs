@@ -1,109 +1,13 @@
 //! A real node, with real transactions.
 
-use std::process::Stdio;
-
-use alloy_primitives::{Address, hex, keccak256};
-use serde_json::{Value, json};
-use tokio::{
-    io::{AsyncBufReadExt, BufReader},
-    process::{Child, Command},
-};
+use alloy_primitives::{hex, keccak256};
+use serde_json::json;
 
 use crate::{
+    dev_node::{ALICE, BOB, DevNode, deployment, token, transfer},
     project::Project,
     support::{TestDatabase, eventually},
 };
-
-const ALICE: &str = "0xf39fd6e51aad88f6f4ce6ab8827279cfffb92266";
-const BOB: &str = "0x70997970c51812dc3a010c7d01b50e0d17dc79c8";
-
-/// Code that runs `constructor`, and then deploys `runtime`.
-fn deployment(constructor: &str, runtime: &str) -> String {
-    let (length, offset) = (runtime.len() / 2, constructor.len() / 2 + 9);
-    // CODECOPY the runtime to memory, and RETURN it.
-    format!("{constructor}60{length:02x}8060{offset:02x}5f395ff3{runtime}")
-}
-
-/// A token with ERC-20's `transfer`, whose 1,000 units start with whoever sent the transaction.
-fn token() -> String {
-    let topic = hex::encode(keccak256("Transfer(address,address,uint256)"));
-    let runtime = [
-        "602435",               // amount = the second argument
-        "80335410604657",       // if balance[caller] < amount, jump to the revert
-        "803354033355",         // balance[caller] -= amount
-        "80600435540160043555", // balance[to] += amount
-        "5f52600435337f",       // emit Transfer(caller, to, amount)
-        &topic,
-        "60205fa300",
-        "5b5f5ffd", // revert
-    ];
-    deployment("6103e83255", &runtime.concat())
-}
-
-fn transfer(token: &str, to: &str, amount: u64) -> Value {
-    let data = format!("0xa9059cbb{:x}{amount:064x}", to.parse::<Address>().unwrap().into_word());
-    json!({ "from": ALICE, "to": token, "data": data, "gas": "0x30000" })
-}
-
-struct Anvil {
-    address: String,
-    _process: Child,
-}
-
-impl Anvil {
-    async fn start() -> Self {
-        let mut command = Command::new("anvil");
-        command
-            .args(["--host", "127.0.0.1", "--port", "0"])
-            .stdout(Stdio::piped())
-            .kill_on_drop(true);
-        let mut process = command.spawn().expect("anvil is on the PATH");
-        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
-        let address = loop {
-            if let Some(address) =
-                lines.next_line().await.unwrap().unwrap().strip_prefix("Listening on ")
-            {
-                break address.to_owned();
-            }
-        };
-        tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
-        Self { address, _process: process }
-    }
-
-    async fn call(&self, method: &str, params: Value) -> Value {
-        let call = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
-        let request = reqwest::Client::new().post(format!("http://{}", self.address)).json(&call);
-        let mut reply: Value = request.send().await.unwrap().json().await.unwrap();
-        assert_eq!(reply["error"], Value::Null, "{method}");
-        reply["result"].take()
-    }
-
-    /// Mines a transaction, and returns its receipt.
-    async fn send(&self, transaction: Value) -> Value {
-        let hash = self.call("eth_sendTransaction", json!([transaction])).await;
-        let mut receipt = Value::Null;
-        eventually("anvil mined it", async || {
-            receipt = self.call("eth_getTransactionReceipt", json!([hash])).await;
-            !receipt.is_null()
-        })
-        .await;
-        receipt
-    }
-
-    async fn deploy(&self, code: String) -> String {
-        let receipt = self.send(json!({ "from": ALICE, "data": format!("0x{code}") })).await;
-        receipt["contractAddress"].as_str().unwrap().to_owned()
-    }
-
-    async fn await_indexed(&self, db: &TestDatabase) {
-        let head = self.call("eth_getBlockByNumber", json!(["latest", false])).await;
-        db.await_text(
-            "SELECT '0x' || encode(tip_hash, 'hex') FROM networks",
-            head["hash"].as_str().unwrap(),
-        )
-        .await;
-    }
-}
 
 /// Token amounts, failed transactions' blocks, and large transfers' values.
 async fn summary(db: &TestDatabase) -> String {
@@ -119,7 +23,7 @@ async fn summary(db: &TestDatabase) -> String {
 #[tokio::test]
 #[ignore = "needs anvil; `cargo xtask test` runs it"]
 async fn follows_real_transactions_through_anvil_reorg_and_evm_revert() {
-    let (db, anvil) = (TestDatabase::new().await, Anvil::start().await);
+    let (db, anvil) = (TestDatabase::new().await, DevNode::anvil().await);
     let (project, rpc) = (Project::new(&db), format!("--rpc http://{}", anvil.address));
     let mut prism = project.start(&format!("run {rpc} --from 0"));
     let token = anvil.deploy(token()).await;
@@ -155,7 +59,7 @@ async fn follows_real_transactions_through_anvil_reorg_and_evm_revert() {
 #[tokio::test]
 #[ignore = "needs anvil; `cargo xtask test` runs it"]
 async fn anvils_new_heads_wake_it() {
-    let (db, anvil) = (TestDatabase::new().await, Anvil::start().await);
+    let (db, anvil) = (TestDatabase::new().await, DevNode::anvil().await);
     let (project, address) = (Project::new(&db), &anvil.address);
     project.write("prism.yaml", format!("networks: {{ name: a, rpc: http://{address}, ws: ws://{address}, start_block: 0, poll_interval_ms: 3600000, integrity: proof }}"));
     let _prism = project.start("run");
@@ -184,7 +88,7 @@ fn factory() -> String {
 #[ignore = "needs anvil; `cargo xtask test` runs it"]
 async fn a_token_and_a_factory_are_indexed_through_a_reorg() {
     for index in ["[]", "[transactions]"] {
-        let (db, anvil) = (TestDatabase::new().await, Anvil::start().await);
+        let (db, anvil) = (TestDatabase::new().await, DevNode::anvil().await);
         let (token, factory) = (anvil.deploy(token()).await, anvil.deploy(factory()).await);
         let project = Project::new(&db);
         let transfer_event =

@@ -5,6 +5,8 @@ mod anvil;
 mod api;
 mod browser;
 mod commands;
+mod dev_node;
+mod hardhat;
 mod manual;
 #[cfg(feature = "webhook")]
 mod pgbouncer;

@@ -105,7 +105,8 @@ async fn each_push_source_is_recorded_and_two_together_cause_one_recovery() {
         let (db, node) = (TestDatabase::new().await, node(9).await);
         let sockets: String =
             sockets.iter().map(|key| format!(", {key}: {}", node.ws_url())).collect();
-        let project = Project::following(&db, &node, &format!("{UNPOLLED}{sockets}"), "");
+        let contract = "contracts: { name: Any, events: 'event Ping()' }";
+        let project = Project::following(&db, &node, &format!("{UNPOLLED}{sockets}"), contract);
         let _prism = project.start("run");
         eventually("prism subscribed", async || node.subscriptions() == subscriptions).await;
         node.update(|chain| {
@@ -130,23 +131,50 @@ async fn a_socket_that_closes_or_falls_silent_is_replaced_while_polling_goes_on(
     let (db, node) = (TestDatabase::new().await, node(3).await);
     let project = Project::following(&db, &node, &format!("ws: {}", node.ws_url()), "");
     let prism = project.start("run");
-    eventually("prism subscribed", async || node.subscriptions() == 2).await;
+    eventually("prism subscribed", async || node.subscriptions() == 1).await;
     db.await_head(&node.chain()).await;
 
     node.mute_sockets();
     node.update(|chain| chain.mine(2));
     db.await_head(&node.chain()).await;
-    eventually("prism subscribed again", async || node.subscriptions() == 4).await;
+    eventually("prism subscribed again", async || node.subscriptions() == 2).await;
     prism.assert_logged("silent while the chain grows");
     node.close_sockets();
-    eventually("prism subscribed a third time", async || node.subscriptions() == 6).await;
+    eventually("prism subscribed a third time", async || node.subscriptions() == 3).await;
+}
+
+#[tokio::test]
+async fn a_socket_takes_only_the_logs_of_the_contracts() {
+    let (db, node) = (TestDatabase::new().await, node(3).await);
+    let (token, factory) = (Traffic::token(0), Traffic::FACTORY);
+    let contracts = format!(
+        "contracts:
+         - {{ name: Coin, address: {token}, events: 'event Ping()' }}
+         - {{ name: Any, events: 'event Pong()' }}
+         - {{ name: Pool, events: 'event Swap()', factory: {{ address: {factory}, event: 'Made(address it)', parameter: it }} }}"
+    );
+    let project = Project::following(&db, &node, &format!("ws: {}", node.ws_url()), &contracts);
+    let _prism = project.start("run");
+    eventually("prism subscribed", async || node.subscriptions() == 3).await;
+
+    let topic = |signature| alloy_primitives::keccak256(signature);
+    let mut topics = [topic("Ping()"), topic("Made(address)")];
+    let mut addresses = [token, factory];
+    topics.sort();
+    addresses.sort();
+    let expected = serde_json::json!([
+        ["newHeads"],
+        ["logs", { "address": addresses, "topics": [topics] }],
+        ["logs", { "topics": [[topic("Pong()")]] }],
+    ]);
+    assert_eq!(serde_json::json!(node.calls("eth_subscribe")), expected);
 }
 
 #[tokio::test]
 async fn a_wait_is_explained_once_in_the_log_and_in_the_status() {
     let (db, node) = (TestDatabase::new().await, node(9).await);
     node.inject(
-        Fault::on("eth_getBlockByNumber", Effect::Result(().into())).with_param("0x7").times(15),
+        Fault::on("eth_getBlockByNumber", Effect::Result(().into())).with_param("0x7").times(9),
     );
     node.inject(Fault::on("eth_getBlockByNumber", Effect::Result(().into())).with_param("0x7"));
     let project = Project::following(&db, &node, "", "");

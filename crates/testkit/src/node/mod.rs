@@ -106,7 +106,7 @@ impl SimNode {
         self.shared.lock().faults.len()
     }
 
-    /// The parameters of every HTTP call to `method` so far.
+    /// The parameters of every call to `method` so far.
     pub fn calls(&self, method: &str) -> Vec<Value> {
         let state = self.shared.lock();
         state.calls.iter().filter(|call| call.0 == method).map(|call| call.1.clone()).collect()

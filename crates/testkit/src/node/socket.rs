@@ -49,7 +49,10 @@ async fn converse(stream: TcpStream, shared: Shared) -> Result<(), Error> {
                 let Ok(call) = serde_json::from_slice::<Value>(&payload) else { continue };
                 let kind = call["params"][0].as_str().or(call["method"].as_str()).unwrap_or_default();
                 kinds.push(kind.to_owned());
-                shared.lock().subscriptions += 1;
+                let mut state = shared.lock();
+                state.subscriptions += 1;
+                let method = call["method"].as_str().unwrap_or_default();
+                state.calls.push((method.to_owned(), call["params"].clone()));
                 vec![json!({ "jsonrpc": "2.0", "id": call["id"], "result": kind })]
             }
             change = changes.recv() => match change {
