@@ -12,6 +12,8 @@ mod private_database;
 mod project;
 mod recorded;
 #[cfg(feature = "webhook")]
+mod release_1;
+#[cfg(feature = "webhook")]
 mod replicas;
 mod running;
 mod servers;
