@@ -1,5 +1,7 @@
 //! A [`Sink`] that produces to a Kafka topic. The network is the key, so it keeps to one partition.
 
+mod trust;
+
 use std::{
     collections::BTreeMap,
     sync::{Mutex, PoisonError},
@@ -86,6 +88,7 @@ impl KafkaSink {
             }
             config.set(key, value);
         }
+        trust::default_to_system_cas(&mut config);
         let native = config.create_native_config().map_err(|error| match error {
             // The library's own message would repeat the value.
             KafkaError::ClientConfig(_, _, key, _) => {

@@ -7,7 +7,9 @@ use prism_domain::{
     Message, SecretUrl,
     ports::{Sink, SinkError},
 };
-use redis::{AsyncConnectionConfig, Client, RedisResult, aio::MultiplexedConnection};
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionAddr, RedisResult, aio::MultiplexedConnection,
+};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
@@ -54,7 +56,12 @@ impl RedisSink {
         // It is put back only after success.
         let mut connection = match slot.take() {
             Some(connection) => connection,
-            None => self.client.get_multiplexed_async_connection_with_config(&deadlines).await?,
+            None => {
+                if let ConnectionAddr::TcpTls { .. } = self.client.get_connection_info().addr() {
+                    prism_tls::ensure_provider();
+                }
+                self.client.get_multiplexed_async_connection_with_config(&deadlines).await?
+            }
         };
         let mut batch = redis::pipe();
         for message in messages {

@@ -82,6 +82,9 @@ async fn converse(
     let limits = WebSocketConfig::default()
         .max_message_size(Some(LARGEST_MESSAGE))
         .max_frame_size(Some(LARGEST_MESSAGE));
+    if url.scheme() == "wss" {
+        prism_tls::ensure_provider();
+    }
     let connect = connect_async_with_config(request, Some(limits), true);
     let (mut socket, _) = tokio::time::timeout(CONNECT_TIMEOUT, connect).await??;
     for (id, Subscription { method, params, .. }) in subscriptions.iter().enumerate() {
