@@ -134,7 +134,12 @@ impl Prism {
         stop: impl Future<Output = ()>,
     ) -> Result<(), Failure> {
         let config = self.load(config.as_ref(), None).map_err(Failure)?;
-        let storage = Storage::prepare(&config).await.map_err(Failure)?;
+        let mut stop = std::pin::pin!(stop);
+        let storage = tokio::select! {
+            biased;
+            storage = Storage::prepare(&config) => storage.map_err(Failure)?,
+            () = &mut stop => return Ok(()),
+        };
         let service = Service::new(&self, &config, &storage).map_err(Failure)?;
         service.run(&Terminal::default(), stop).await.map_err(Failure)
     }

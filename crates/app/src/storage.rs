@@ -1,6 +1,6 @@
 //! Opening the configured database, or a private one.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use prism_domain::ports::StoreError;
 use prism_infra_postgres::{Database, PrivateServer};
@@ -10,6 +10,7 @@ use crate::{config::Config, error::Error};
 
 /// How long a database that is still starting is waited for.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
 pub(crate) const PRIVATE_HOME: &str = ".prism";
 
 pub(crate) struct Storage {
@@ -29,7 +30,7 @@ impl Storage {
             );
             tracing::info!("while prism runs, reach it with: {}", server.psql_command());
         }
-        storage.database.migrate().await?;
+        storage.persist(|| storage.database.migrate()).await?;
         Ok(storage)
     }
 
@@ -40,7 +41,7 @@ impl Storage {
             return Err(Error::Usage(message.into()));
         }
         let storage = Self::connect(config).await?;
-        if !storage.database.is_migrated().await? {
+        if !retry(Some(CONNECT_PATIENCE), || storage.database.is_migrated()).await? {
             return Err(Error::Failed(format!(
                 "schema `{}` is not set up for this prism; run `prism migrate` or `prism run`",
                 config.schema
@@ -57,18 +58,19 @@ impl Storage {
                 (server.url().clone(), Some(server))
             }
         };
-        let deadline = Instant::now() + CONNECT_PATIENCE;
-        let mut told = false;
-        loop {
-            match Database::connect(&url, &config.schema).await {
-                Err(StoreError::Unavailable(reason)) if Instant::now() < deadline => {
-                    if !std::mem::replace(&mut told, true) {
-                        tracing::warn!("waiting for the database: {reason}");
-                    }
-                    sleep(Duration::from_millis(250)).await;
-                }
-                outcome => return Ok(Self { database: outcome?, private }),
-            }
+        let connect = || Database::connect(&url, &config.schema);
+        Ok(Self { database: retry(Some(CONNECT_PATIENCE), connect).await?, private })
+    }
+
+    /// Repeats a step of start-up for as long as the connection is lost. The database has answered
+    /// once, so its URL is right and it can be expected back.
+    pub(crate) async fn persist<T, Step: Future<Output = Result<T, StoreError>>>(
+        &self,
+        step: impl Fn() -> Step,
+    ) -> Result<T, StoreError> {
+        tokio::select! {
+            outcome = retry(None, step) => outcome,
+            never = self.keep_alive() => match never {},
         }
     }
 
@@ -82,5 +84,26 @@ impl Storage {
                 tracing::warn!("{error}");
             }
         }
+    }
+}
+
+/// Repeats `step` while the database is unavailable. With no `patience`, it never gives up.
+async fn retry<T, Step: Future<Output = Result<T, StoreError>>>(
+    patience: Option<Duration>,
+    step: impl Fn() -> Step,
+) -> Result<T, StoreError> {
+    let (started, mut told) = (Instant::now(), HashSet::new());
+    loop {
+        match step().await {
+            Err(StoreError::Unavailable(reason))
+                if patience.is_none_or(|patience| started.elapsed() < patience) =>
+            {
+                if told.insert(reason.clone()) {
+                    tracing::warn!("waiting for the database: {reason}");
+                }
+            }
+            outcome => return outcome,
+        }
+        sleep(RETRY_PAUSE).await;
     }
 }

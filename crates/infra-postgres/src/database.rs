@@ -1,22 +1,20 @@
 //! The connection pool, and how every transaction begins.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use prism_domain::{InstanceId, Lease, SecretUrl, ports::StoreError};
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, PgPool,
-    postgres::{PgConnectOptions, PgPoolOptions},
+    AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgPool, postgres::PgPoolOptions,
 };
 
-use crate::sql::{Result, Statement, Tx, query, quoted};
+use crate::{
+    connect::Server,
+    sql::{Result, Statement, Tx, query, quoted},
+};
 
 /// Writes reach rows by key. Stale statistics must not turn one into a scan of a whole table.
 const WRITE_SETTINGS: &str = "SET LOCAL lock_timeout = '15s'; SET LOCAL enable_seqscan = off";
 pub(crate) const UNSYNCED: &str = "SET LOCAL synchronous_commit = off";
-/// One of them is usually waiting for the disk.
-const PARALLEL_BUILDS: usize = 3;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CONNECTIONS: u32 = 16;
 
 /// A PostgreSQL schema that holds, or is to hold, prism's tables. Clones share a pool.
@@ -24,6 +22,8 @@ const MAX_CONNECTIONS: u32 = 16;
 pub struct Database {
     pool: PgPool,
     pub(crate) schema: Arc<str>,
+    /// The server's settings that would cut prism's work short.
+    time_limits: &'static [&'static str],
     /// SQL that every snapshot begins with.
     read_settings: &'static str,
     /// Names this process's transactions.
@@ -35,33 +35,19 @@ pub struct Database {
 impl Database {
     /// Connects once, to report a wrong URL at once. Later connections are remade as needed.
     pub async fn connect(url: &SecretUrl, schema: &str) -> Result<Self, StoreError> {
-        let describe = |error: &dyn std::fmt::Display| {
-            format!("can't connect to {url}: {}", url.redact(&error.to_string()))
-        };
-        let options = url
-            .expose()
-            .parse::<PgConnectOptions>()
-            .map_err(|error| StoreError::Refused(describe(&error)))?
-            // PgBouncer refuses this start-up parameter, and prism has no floats.
-            .extra_float_digits(None)
-            .application_name("prism")
-            .disable_statement_logging();
+        let server = Server::at(url)?;
+        let connection = server.connect().await?;
+        server.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let time_limits = time_limits(connection.server_version_num());
+        drop(connection.close().await);
 
-        match tokio::time::timeout(CONNECT_TIMEOUT, options.connect()).await {
-            Ok(Ok(connection)) => drop(connection.close().await),
-            Ok(Err(error)) if is_lasting(&error) => {
-                return Err(StoreError::Refused(describe(&cause(&error))));
-            }
-            Ok(Err(error)) => return Err(StoreError::Unavailable(describe(&error))),
-            Err(elapsed) => return Err(StoreError::Unavailable(describe(&elapsed))),
-        }
         let pool = PgPoolOptions::new()
             .max_connections(MAX_CONNECTIONS)
-            .acquire_timeout(CONNECT_TIMEOUT)
-            .connect_lazy_with(options);
-        let random = getrandom::u64().map_err(|error| StoreError::Refused(describe(&error)))?;
-        let instance = InstanceId(random >> 1);
-        Ok(Self { pool, schema: schema.into(), read_settings: "", instance, lease: None })
+            .acquire_timeout(server.timeout)
+            .connect_lazy_with(server.options);
+        let random = getrandom::u64().map_err(|error| StoreError::Refused(error.to_string()))?;
+        let (schema, instance) = (schema.into(), InstanceId(random >> 1));
+        Ok(Self { pool, schema, time_limits, read_settings: "", instance, lease: None })
     }
 
     /// The same schema through a small pool of its own, whose queries are cut short. However busy
@@ -123,22 +109,16 @@ impl Database {
         Ok(rows)
     }
 
-    /// Runs `CREATE INDEX IF NOT EXISTS` statements, each in a transaction of its own. They are
-    /// durable once a later write is, such as the one that records that they are done.
-    pub(crate) async fn build_in_parallel(&self, statements: Vec<String>) -> Result<()> {
-        let build = |statement| async move {
-            let mut tx = self.write_with(UNSYNCED).await?;
-            query(AssertSqlSafe(statement)).execute(&mut *tx).await?;
-            Ok(tx.commit().await?)
-        };
-        stream::iter(statements).map(build).buffer_unordered(PARALLEL_BUILDS).try_collect().await
-    }
-
-    /// Runs a statement that can't be in a transaction. It has to name its schemas, and no lease
-    /// fences it, so it has to be harmless from a former owner.
-    pub(crate) async fn execute_alone(&self, statement: String) -> Result<()> {
-        sqlx::raw_sql(AssertSqlSafe(statement)).execute(&self.pool).await?;
-        Ok(())
+    /// A connection for statements that can't be in a transaction. It has no time limits, unless a
+    /// pooler refuses to lift them; `SET` would then leak to the pooler's other clients.
+    pub(crate) async fn session(&self) -> Result<PgConnection> {
+        let lifted = self.time_limits.iter().map(|limit| (limit, 0));
+        let options = (*self.pool.connect_options()).clone().options(lifted);
+        let patience = self.pool.options().get_acquire_timeout();
+        match tokio::time::timeout(patience, options.connect()).await {
+            Ok(Ok(connection)) => Ok(connection),
+            _ => Ok(self.pool.acquire().await?.detach()),
+        }
     }
 
     /// Creates a schema unless it exists. Whoever else does so waits until `tx` ends.
@@ -174,8 +154,10 @@ impl Database {
 
     fn opening(&self, isolation: &str, settings: &str) -> String {
         let (schema, name) = (quoted(&self.schema), self.application_name());
+        let lifted: String =
+            self.time_limits.iter().map(|limit| format!("SET LOCAL {limit} = 0; ")).collect();
         format!(
-            "BEGIN ISOLATION LEVEL {isolation}; SET LOCAL application_name = '{name}'; \
+            "BEGIN ISOLATION LEVEL {isolation}; {lifted}SET LOCAL application_name = '{name}'; \
              SET LOCAL search_path = {schema}; SET LOCAL jit = off; \
              SET LOCAL idle_in_transaction_session_timeout = '30s'; {settings}"
         )
@@ -192,18 +174,11 @@ impl Database {
     }
 }
 
-/// The server's own words, without the line of its source code that sqlx would add.
-fn cause(error: &sqlx::Error) -> String {
-    error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().to_owned())
-}
-
-/// Whether waiting won't help: bad credentials, no such database, or TLS that can't be agreed.
-fn is_lasting(error: &sqlx::Error) -> bool {
-    match error {
-        sqlx::Error::Database(error) => {
-            error.code().is_some_and(|code| code.starts_with("28") || code == "3D000")
-        }
-        sqlx::Error::Io(error) => error.kind() == std::io::ErrorKind::InvalidData,
-        _ => true,
+/// A role may come with these, as on many managed hosts. An index build, a rollback or a migration
+/// that outlasts one would do so on every attempt, so prism lifts them and sets its own.
+fn time_limits(server_version: Option<u32>) -> &'static [&'static str] {
+    match server_version {
+        Some(170_000..) => &["statement_timeout", "lock_timeout", "transaction_timeout"],
+        _ => &["statement_timeout", "lock_timeout"],
     }
 }

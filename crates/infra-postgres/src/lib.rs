@@ -6,9 +6,11 @@
 //! Only `prism-app` uses this crate's items, and they may change.
 
 mod chain;
+mod connect;
 mod contracts;
 mod copy;
 mod database;
+mod indexes;
 mod leases;
 mod migrate;
 mod outbox;

@@ -8,7 +8,7 @@ use sqlx::{
 
 use crate::{
     Database,
-    sql::{ReadColumn, Result, Tx, port, query},
+    sql::{Error, ReadColumn, Result, Tx, is_passing, query},
 };
 
 /// In order. A released one is never edited.
@@ -20,29 +20,32 @@ const MIGRATIONS: &[(&str, &str)] = &[
 ];
 
 impl Database {
-    /// Brings the schema up to date, in one transaction. Concurrent callers take turns.
+    /// Brings the schema up to date, in one transaction. Concurrent callers take turns. The failure
+    /// is `Unavailable` only if another attempt may succeed, as after a lost connection.
     pub async fn migrate(&self) -> Result<(), StoreError> {
         if self.is_migrated().await? {
             return Ok(());
         }
-        port(async {
-            let mut tx = self.nestable().await?;
-            Self::ensure_schema(&mut tx, &self.schema).await?;
-            if self.is_current(&mut tx).await? {
-                return Ok(());
-            }
-            let outcome = migrator().run_direct(None, &mut *tx, false).await;
-            // sqlx names its statements, and a pooler would hand them on to another client.
-            sqlx::Connection::clear_cached_statements(&mut *tx).await?;
-            outcome.map_err(failed)?;
-            Ok(tx.commit().await?)
-        })
-        .await
+        self.apply_migrations().await.map_err(Error::refusing_if_lasting)
     }
 
     /// Whether there is nothing to migrate. A schema newer than this binary is refused.
     pub async fn is_migrated(&self) -> Result<bool, StoreError> {
-        Ok(self.is_current(&mut self.snapshot().await?).await?)
+        let check = async { self.is_current(&mut self.snapshot().await?).await };
+        check.await.map_err(Error::refusing_if_lasting)
+    }
+
+    async fn apply_migrations(&self) -> Result<()> {
+        let mut tx = self.nestable().await?;
+        Self::ensure_schema(&mut tx, &self.schema).await?;
+        if self.is_current(&mut tx).await? {
+            return Ok(());
+        }
+        let outcome = migrator().run_direct(None, &mut *tx, false).await;
+        // sqlx names its statements, and a pooler would hand them on to another client.
+        sqlx::Connection::clear_cached_statements(&mut *tx).await?;
+        outcome.map_err(failed)?;
+        Ok(tx.commit().await?)
     }
 
     async fn is_current(&self, tx: &mut Tx) -> Result<bool> {
@@ -84,9 +87,17 @@ pub(crate) fn refuse_newer(version: u64) -> Result<(), StoreError> {
     }
 }
 
-fn failed(error: MigrateError) -> StoreError {
-    StoreError::Refused(format!(
-        "migrating failed and changed nothing: {error}. If a table's name is taken, \
-         give prism a `database.schema` of its own"
-    ))
+fn failed(error: MigrateError) -> Error {
+    match error {
+        MigrateError::Execute(cause) | MigrateError::ExecuteMigration(cause, _)
+            if is_passing(&cause) =>
+        {
+            cause.into()
+        }
+        error => StoreError::Refused(format!(
+            "migrating failed and changed nothing: {error}. If a table's name is taken, \
+             give prism a `database.schema` of its own"
+        ))
+        .into(),
+    }
 }

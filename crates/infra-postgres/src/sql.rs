@@ -16,29 +16,60 @@ pub(crate) type Statement<'q> = Query<'q, Postgres, PgArguments>;
 
 /// A [`StoreError`] that sqlx's errors convert to with `?`.
 #[derive(Debug)]
-pub(crate) struct Error(StoreError);
+pub(crate) struct Error {
+    error: StoreError,
+    /// Whether the same statement would fail in the same way on a new connection.
+    is_lasting: bool,
+}
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
+impl Error {
+    /// For start-up, which gives up on a missing privilege where a running loop would wait for it.
+    pub(crate) fn refusing_if_lasting(self) -> StoreError {
+        match self.error {
+            StoreError::Unavailable(_) if self.is_lasting => {
+                StoreError::Refused(self.error.to_string())
+            }
+            error => error,
+        }
+    }
+}
+
+/// Whether the connection was lost, or the server gave up on a transaction that may be repeated.
+pub(crate) fn is_passing(error: &sqlx::Error) -> bool {
+    // A broken connection, a deadlock, no free connection, a shutdown, and a stalled client.
+    const CODES: [&str; 5] = ["08", "40", "53300", "57P", "25P03"];
+    match error {
+        sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut => true,
+        sqlx::Error::Database(error) => {
+            error.code().is_some_and(|code| CODES.iter().any(|start| code.starts_with(start)))
+        }
+        _ => false,
+    }
+}
+
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        Self(StoreError::Unavailable(match error {
+        let is_lasting = !is_passing(&error);
+        let error = StoreError::Unavailable(match error {
             sqlx::Error::Database(error) => error.message().to_owned(),
             sqlx::Error::PoolTimedOut => "no connection could be made; is it running?".to_owned(),
             other => other.to_string(),
-        }))
+        });
+        Self { error, is_lasting }
     }
 }
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
-        Self(error)
+        Self { error, is_lasting: true }
     }
 }
 
 impl From<Error> for StoreError {
     fn from(error: Error) -> Self {
-        error.0
+        error.error
     }
 }
 

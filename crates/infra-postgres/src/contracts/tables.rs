@@ -111,16 +111,12 @@ pub(super) async fn index(database: &Database, contract: &Contract) -> Result<()
                 None if state.read::<u64>("bytes")? < QUICK_BUILD_BYTES => {
                     quick.push(format!("CREATE INDEX {definition}"))
                 }
-                // An interrupted build leaves an index that is not valid.
-                _ => gentle.extend([
-                    format!("DROP INDEX CONCURRENTLY IF EXISTS {qualified}"),
-                    format!("CREATE INDEX CONCURRENTLY {definition}"),
-                ]),
+                _ => gentle.push((qualified, definition)),
             }
         }
     }
-    for statement in gentle {
-        database.execute_alone(statement).await?;
+    for (name, definition) in gentle {
+        database.build_concurrently(&name, &definition).await?;
     }
     database.build_in_parallel(quick).await
 }

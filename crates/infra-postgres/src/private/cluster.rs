@@ -17,7 +17,7 @@ use alloy_primitives::hex;
 use nix::unistd::{User, geteuid};
 use prism_domain::SecretUrl;
 
-use super::{PrivateServerError, Result, at, open_private};
+use super::{PrivateServerError, Result, at, libraries::MissingLibrary, open_private};
 
 /// Where root's servers live when their own account can't reach the project's folder.
 const SHARED_HOME: &str = "/var/lib/prism";
@@ -168,13 +168,16 @@ impl Cluster {
         let path = self.programs.join(program);
         let mut command = command_as(&path, self.account.as_ref());
         let output = arguments(&mut command).output().map_err(at(&path))?;
-        match output.status.success() {
-            true => Ok(()),
-            false => Err(PrivateServerError::Program {
-                program,
-                output: String::from_utf8_lossy(&output.stderr).trim().to_owned(),
-            }),
+        if output.status.success() {
+            return Ok(());
         }
+        let output = String::from_utf8_lossy(&output.stderr).trim().to_owned();
+        Err(match MissingLibrary::named_in(&output) {
+            Some(library) => {
+                PrivateServerError::Unusable { program: path, cause: library.to_string() }
+            }
+            None => PrivateServerError::Program { program, output },
+        })
     }
 }
 

@@ -4,6 +4,7 @@
 //! releases even after `kill -9`; the first in starts the server, and the last out stops it.
 
 mod cluster;
+mod libraries;
 mod programs;
 
 use std::{
@@ -31,6 +32,18 @@ pub enum PrivateServerError {
         /// The version that is needed.
         wanted: String,
         /// Why the download failed.
+        cause: String,
+    },
+    /// One of PostgreSQL's programs can't start on this system.
+    #[error(
+        "{} can't start: {cause}. Or install your system's PostgreSQL (`apt install postgresql`, \
+         `dnf install postgresql-server`), or set DATABASE_URL to a server that you run",
+        program.display()
+    )]
+    Unusable {
+        /// The program.
+        program: PathBuf,
+        /// Why, and what to install if a library is missing.
         cause: String,
     },
     /// prism runs as root, and there is no account for the server.
