@@ -5,8 +5,8 @@ mod anvil;
 mod api;
 mod browser;
 mod commands;
+mod hosted_database;
 mod manual;
-#[cfg(feature = "webhook")]
 mod pgbouncer;
 mod private_database;
 mod project;
@@ -22,3 +22,4 @@ mod sinks;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod tls;
