@@ -15,6 +15,7 @@ mod recorded;
 mod release_1;
 #[cfg(feature = "webhook")]
 mod replicas;
+mod reth_recorded;
 mod running;
 mod servers;
 mod sinks;
