@@ -7,15 +7,18 @@ mod browser;
 mod commands;
 mod dev_node;
 mod hardhat;
+mod hosted_database;
 mod manual;
-#[cfg(feature = "webhook")]
 mod pgbouncer;
 mod private_database;
 mod project;
 mod providers;
 mod recorded;
 #[cfg(feature = "webhook")]
+mod release_1;
+#[cfg(feature = "webhook")]
 mod replicas;
+mod reth_recorded;
 mod running;
 mod servers;
 mod sinks;
@@ -23,3 +26,4 @@ mod sinks;
 mod streams;
 #[path = "../support/mod.rs"]
 mod support;
+mod tls;
