@@ -45,8 +45,7 @@ async fn prepare(args: RunArgs, prism: &Prism) -> Result<(Config, Storage), Erro
     let storage = Storage::prepare(&config).await?;
     let chain_id = identify(&network.rpc).await?;
     let stored = storage
-        .database
-        .networks()
+        .persist(|| storage.database.networks())
         .await?
         .into_iter()
         .find(|stored| stored.spec.chain_id == chain_id);
