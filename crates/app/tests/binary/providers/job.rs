@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// prism may make this many times the fewest calls, and this many more to find the limits.
-const MULTIPLE: u64 = 3;
+const MULTIPLE: u64 = 4;
 const ALLOWANCE: u64 = 100;
 /// The newest blocks, whose headers vouch for what `eth_getLogs` says of them.
 const WITNESSED: usize = 256;
