@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use crate::{
-    BlockNumber, BlockRef, ChainError, Position,
+    BlockNumber, BlockRef, ChainError, Header, Position,
     ports::{ChainSource, ChainStore},
 };
 
@@ -140,6 +140,45 @@ impl FinalityTracker {
             Ok((None, depth)) => head.checked_sub(depth),
             Err(_) => None,
         })
+    }
+
+    /// For a network that stores only headers: a final block to go on from, if that leaves out more
+    /// than `least` blocks, and then the linked headers that bury it. The block is at most `last`.
+    ///
+    /// Any answer may come from a backend on a dead branch, so no number is taken on trust. The
+    /// block lies a full window below both the head and the tag, so that whatever such a backend
+    /// says of the blocks above it meets a stored hash.
+    #[doc(hidden)]
+    pub async fn skip_target(
+        &self,
+        position: &Position,
+        head: BlockNumber,
+        last: BlockNumber,
+        least: u64,
+    ) -> Result<Option<Vec<Header>>, ChainError> {
+        let Ok((tagged, depth)) = self.evidence(position).await? else { return Ok(None) };
+        let top = tagged.map_or(head, |tagged| tagged.number.min(head));
+        // The skip makes the stored tip final too, with no link to the new one.
+        let unproven = position.tip.filter(|tip| Some(tip.number) > position.finalized);
+        let cost = if unproven.is_some() { least + depth } else { least };
+        let target = top.saturating_sub(depth).min(last);
+        if target <= position.next_block().saturating_add(cost) {
+            return Ok(None);
+        }
+        if let Some(tip) = unproven {
+            let is_served = self.source.headers(tip.number..=tip.number).await?.pop();
+            if is_served.map(|header| header.id()) != Some(tip)
+                || self.descendant(tip, tip.number + depth).await?.is_none()
+            {
+                return Ok(None);
+            }
+        }
+        let headers = self.source.headers(target..=target + depth).await?;
+        let contradicts_tag = headers
+            .last()
+            .zip(tagged)
+            .is_some_and(|(top, tagged)| top.number == tagged.number && top.hash != tagged.hash);
+        Ok(Some(headers).filter(|_| !contradicts_tag))
     }
 
     /// The node's tagged block and the depth that buries a block, or the tag that is missing.

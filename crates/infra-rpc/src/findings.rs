@@ -11,6 +11,7 @@ pub struct Findings {
     pub(crate) blocks_in_a_range: Option<u64>,
     pub(crate) addresses_in_a_filter: Option<u64>,
     pub(crate) topics_in_a_filter: Option<u64>,
+    pub(crate) logs_in_an_answer: Option<u64>,
     pub(crate) demands_addresses: bool,
     pub(crate) logs_from_receipts: bool,
     /// Whether each receipt takes a call.
@@ -25,6 +26,7 @@ impl fmt::Display for Findings {
             (self.blocks_in_a_range, "blocks in a range of logs"),
             (self.addresses_in_a_filter, "addresses in a filter"),
             (self.topics_in_a_filter, "events in a filter"),
+            (self.logs_in_an_answer, "logs in an answer, which it cuts off with no error"),
         ];
         let lacks = [
             (self.demands_addresses, "a filter needs an address"),

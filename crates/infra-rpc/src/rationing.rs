@@ -16,8 +16,8 @@ use crate::{failover::Purpose, lock};
 const PRICE: Duration = Duration::from_secs(1);
 /// A block whose receipts come one by one would otherwise be left alone for many minutes.
 const LONGEST_WAIT: Duration = Duration::from_secs(90);
-/// Repeats that wait for nothing, since a node is often a moment late.
-const FREE_REPEATS: u32 = 2;
+/// The first repeats wait for nothing: two, or four where the node is only late, as it often is.
+const FREE_STRIKES: u32 = 4;
 const MOST_QUESTIONS: usize = 4_096;
 
 tokio::task_local! {
@@ -56,8 +56,8 @@ struct State {
 
 #[derive(Default)]
 struct Debt {
-    /// Since a repeat last succeeded.
-    failed_repeats: u32,
+    /// For the repeats that have failed since one succeeded.
+    strikes: u32,
     paid_at: Option<Instant>,
 }
 
@@ -72,7 +72,7 @@ impl State {
         let now = Instant::now();
         let is_shared = self.debts[1 - purpose as usize].is_open();
         let debt = &mut self.debts[purpose as usize];
-        if debt.failed_repeats >= FREE_REPEATS {
+        if debt.strikes >= FREE_STRIKES {
             let price = PRICE.saturating_mul(calls).saturating_mul(1 + u32::from(is_shared));
             let from = debt.paid_at.map_or(now, |at| at.max(now));
             debt.paid_at = Some((from + price.min(LONGEST_WAIT)).min(now + LONGEST_WAIT));
@@ -112,7 +112,8 @@ impl Rationing {
                 }
                 state.failed.insert(question, error.clone());
                 if is_repeat {
-                    state.debts[purpose as usize].failed_repeats += 1;
+                    let is_late = matches!(error.fault, SourceFault::Missing(_));
+                    state.debts[purpose as usize].strikes += if is_late { 1 } else { 2 };
                     state.charge(purpose, calls.saturating_sub(1));
                 }
             }

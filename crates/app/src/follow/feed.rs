@@ -1,6 +1,7 @@
 //! Fetching blocks concurrently, and handing them over in order.
 
 use std::{
+    collections::VecDeque,
     convert::Infallible,
     ops::RangeInclusive,
     sync::{
@@ -32,8 +33,8 @@ type Fetched = Result<(Vec<BlockRows>, ReplyBytes), SourceError>;
 
 pub(crate) struct Feed {
     fetcher: Fetcher,
-    /// The head, where its header is all that is stored of it.
-    head: Option<Header>,
+    /// The next blocks, where their headers are known and are all that is stored of them.
+    known: VecDeque<Header>,
     run: Option<Run>,
 }
 
@@ -56,12 +57,18 @@ struct Run {
 
 impl Feed {
     pub(crate) fn new(source: Arc<dyn ChainSource>, index: IndexSettings) -> Self {
-        Self { fetcher: Fetcher { source, index, fetches: Arc::default() }, head: None, run: None }
+        Self {
+            fetcher: Fetcher { source, index, fetches: Arc::default() },
+            known: VecDeque::new(),
+            run: None,
+        }
     }
 
-    /// Spares a call, if only headers are stored.
-    pub(crate) fn polled(&mut self, head: &Header) {
-        self.head = Some(head.clone()).filter(|_| !self.fetcher.index.needs_bodies());
+    /// Spares the calls for these consecutive blocks, if only headers are stored.
+    pub(crate) fn already_has(&mut self, headers: &[Header]) {
+        if !self.fetcher.index.needs_bodies() {
+            (self.known, self.run) = (headers.iter().cloned().collect(), None);
+        }
     }
 
     /// The rows of block `number`. Those up to `last` are fetched meanwhile. Safe to cancel.
@@ -75,10 +82,10 @@ impl Feed {
                 || run.undelivered.is_empty()
                 || (run.has_failed && *run.undelivered.end() > last)
         });
-        if let Some(head) = self.head.take().filter(|it| it.number == number && self.run.is_none())
-        {
-            return Ok(BlockRows::new(head));
+        if let Some(header) = self.known.pop_front_if(|header| header.number == number) {
+            return Ok(BlockRows::new(header));
         }
+        self.known.clear();
         let run = self.run.get_or_insert_with(|| {
             let ((sender, deliveries), asked_again) = (mpsc::unbounded_channel(), Arc::default());
             let work = self.fetcher.clone().run(number..=last, sender, Arc::clone(&asked_again));
@@ -102,7 +109,7 @@ impl Feed {
 
     /// Stops fetching, and drops what was fetched ahead.
     pub(crate) fn discard(&mut self) {
-        self.run = None;
+        (self.known, self.run) = (VecDeque::new(), None);
     }
 
     /// How many fetches have begun since this was last asked, repeats aside.

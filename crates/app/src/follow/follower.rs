@@ -33,7 +33,7 @@ const OVERLAP: Duration = Duration::from_secs(10);
 const QUIET_CHAIN: Duration = Duration::from_secs(120);
 
 /// A network that stores only headers leaves out final ones, if they are more than this.
-const LEAP: u64 = 128;
+const LEAST_SKIP: u64 = 128;
 
 type Step = (Condition, Pace);
 
@@ -176,11 +176,12 @@ impl Follower {
             .number
             .checked_sub(self.trail)
             .map(|last| last.min(self.end_block.unwrap_or(last)));
-        if self.leap(&position, &head, last).await? {
-            self.synchronize().await?;
+        if self.skip_to_final(&position, &head, last).await? {
             return Ok((Activity::Backfilling.into(), Pace::Now));
         }
-        self.feed.polled(&head);
+        if head.number == position.next_block() {
+            self.feed.already_has(std::slice::from_ref(&head));
+        }
         let ingested = self.ingest(position.next_block(), last).await;
         // What came before a failure is sound, and is kept.
         self.batch.flush().await?;
@@ -247,36 +248,23 @@ impl Follower {
         Ok((Activity::Following.into(), Pace::Now))
     }
 
-    /// Skips to the newest final block, if only headers are stored. Returns whether it did.
-    async fn leap(
+    /// Leaves out old blocks, if only headers are stored. Returns whether it did.
+    async fn skip_to_final(
         &mut self,
         position: &Position,
         head: &Header,
         last: Option<BlockNumber>,
     ) -> Result<bool, ChainError> {
-        let is_far = |block: &BlockNumber| *block > position.next_block() + LEAP;
-        if self.spec.index.needs_bodies() || last.filter(is_far).is_none() {
-            return Ok(false);
-        }
-        let Some(target) =
-            self.finality.tracker.horizon(position, head.number).await?.min(last).filter(is_far)
-        else {
+        let is_far = |last: &BlockNumber| *last > position.next_block() + LEAST_SKIP;
+        let Some(last) = last.filter(is_far).filter(|_| !self.spec.index.needs_bodies()) else {
             return Ok(false);
         };
-        // No link will tie the new tip to the old one, so the old one is looked up once more.
-        if let Some(tip) = position.tip
-            && self
-                .source
-                .headers(tip.number..=tip.number)
-                .await?
-                .iter()
-                .any(|header| header.hash != tip.hash)
-        {
-            return Ok(false);
-        }
-        for header in self.source.headers(target..=target).await? {
-            self.store.leap(position.tip, &header).await?;
-        }
+        let headers = self.finality.tracker.skip_target(position, head.number, last, LEAST_SKIP);
+        let headers = headers.await?.unwrap_or_default();
+        let Some((target, above)) = headers.split_first() else { return Ok(false) };
+        self.store.leap(position.tip, target).await?;
+        self.synchronize().await?;
+        self.feed.already_has(above);
         Ok(true)
     }
 

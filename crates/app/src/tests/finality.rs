@@ -1,7 +1,7 @@
 //! Which blocks are called final.
 
 use prism_domain::{Activity, RollbackCause};
-use prism_testkit::{Effect, Fault};
+use prism_testkit::{Effect, Fault, SimNode, Traffic};
 
 use super::story::{Story, chain};
 
@@ -131,4 +131,83 @@ async fn finality_that_outruns_the_polled_head_is_proven_by_ancestry() {
         chain.finalized = Some(32);
     });
     finalized_at(&mut story, 30).await;
+}
+
+const BLOCK: &str = "eth_getBlockByNumber";
+const SKIPPING: &str = "index: [], reorg_handling: { window_size: 30 }";
+
+/// Fails unless the finalized block, if there is one, is on the node's chain and final there.
+async fn assert_final_is_final(story: &Story) {
+    let (chain, finalized) = (story.node.chain(), story.follower.position().unwrap().finalized);
+    assert!(finalized <= chain.finalized, "{finalized:?} is final too soon");
+    for block in story.store().hashes(0..=finalized.unwrap_or(0)).await.unwrap() {
+        assert_eq!(block.hash, chain.block(block.number).unwrap().hash, "{block} is an orphan");
+    }
+}
+
+#[tokio::test]
+async fn a_backend_on_a_dead_branch_gets_no_orphan_called_final() {
+    // The branch ends below the finalized block, or above it.
+    for dead_head in [395, 405] {
+        let mut dead = chain(dead_head - 10);
+        let mut live = dead.clone();
+        dead.mine(10);
+        live.traffic = Traffic::Empty;
+        live.mine(430 - dead_head);
+        live.finalized = Some(400);
+        let mut story = Story::new(live, SKIPPING).await;
+        let stuck = Fault::on(BLOCK, Effect::Backend(dead.into()));
+        story.node.inject(stuck.when(|params| params[0] != "finalized"));
+        for _ in 0..6 {
+            story.step().await;
+            assert_final_is_final(&story).await;
+        }
+        story.node.heal();
+        story.catch_up().await;
+        assert_final_is_final(&story).await;
+    }
+}
+
+#[tokio::test]
+async fn a_finalized_number_above_the_head_does_not_make_the_head_final() {
+    let mut chain = chain(400);
+    chain.finalized = Some(380);
+    let mut story = Story::new(chain, SKIPPING).await;
+    let far_ahead = Effect::edit(|block| block["number"] = "0xffffff".into());
+    story.node.inject(Fault::on(BLOCK, far_ahead).with_param("finalized").times(1));
+    story.catch_up().await;
+    assert_final_is_final(&story).await;
+    story.node.update(|chain| chain.reorg(2, 3));
+    story.catch_up().await;
+}
+
+fn far_head() -> Fault {
+    let far = Effect::edit(|block| block["number"] = 1_000_000_000.into());
+    Fault::on(BLOCK, far).with_param("latest")
+}
+
+#[tokio::test]
+async fn a_head_that_no_block_backs_is_not_believed() {
+    let liar = SimNode::start(chain(9)).await.unwrap();
+    liar.inject(far_head().times(2));
+    let mut story =
+        Story::new(chain(9), &format!("rpc: {}, start_block: latest", liar.url())).await;
+    story.catch_up().await;
+    liar.inject(far_head());
+    story.complains_of("the blocks that lead to its head, 1000000000").await;
+    assert_eq!(story.db.text("SELECT start_block || ' ' || head_block FROM networks").await, "9 9");
+}
+
+#[tokio::test]
+async fn nor_is_a_spare_endpoints() {
+    let (mut chain, spare) = (chain(9), SimNode::start(chain(9)).await.unwrap());
+    chain.finalized = Some(7);
+    spare.inject(far_head());
+    let mut story = Story::new(chain, &format!("rpc: [${{NODE}}, {}]", spare.url())).await;
+    story.catch_up().await;
+    assert_eq!(
+        story.db.text("SELECT head_block || ' ' || finalized_block FROM networks").await,
+        "9 7"
+    );
+    assert_eq!(story.source.health()[0].1, None);
 }

@@ -6,6 +6,7 @@ mod contracts;
 mod expected_events;
 mod finality;
 mod leases;
+mod logs;
 mod manual;
 mod providers;
 mod quirks;

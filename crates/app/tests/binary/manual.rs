@@ -41,6 +41,7 @@ fn no_command_is_of_a_kind_that_nothing_tries() {
         "pg_",
         "cargo ",
         "PRISM_SIM_",
+        "PRISM_PROVIDER_",
         "docker ",
         "export ",
         "python3 docs/examples/deposits.py ",

@@ -140,8 +140,16 @@ impl Prism {
     }
 
     pub(crate) fn resident_kilobytes(&self) -> u64 {
+        self.kilobytes("VmRSS:")
+    }
+
+    pub(crate) fn peak_kilobytes(&self) -> u64 {
+        self.kilobytes("VmHWM:")
+    }
+
+    fn kilobytes(&self, name: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+        status.split_once(name).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
     }
 
     pub(crate) fn signal(&self, signal: Signal) {

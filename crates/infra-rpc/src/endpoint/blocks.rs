@@ -17,6 +17,8 @@ use crate::{
 };
 
 const GET_BLOCK: &str = "eth_getBlockByNumber";
+/// A head that is at most this far above the last is taken at its word.
+const BELIEVABLE_RISE: u64 = 16;
 const LIGHT: Terms = Terms::new(Weight::Light, Record::Routine);
 const HEAVY: Terms = Terms::new(Weight::Heavy, Record::Routine);
 
@@ -47,7 +49,36 @@ impl Endpoint {
     pub(crate) async fn head(&self) -> Result<Header, SourceFault> {
         let head = self.call::<WireHeader>(GET_BLOCK, &json!(["latest", false]), LIGHT).await;
         let head = head.map_err(|failure| failure.of("its latest block"))?;
+        let last = lock(&self.link.head).as_ref().map(|last| last.number.0);
+        if last.is_none_or(|last| head.number.0 > last + BELIEVABLE_RISE) {
+            self.confirm_head(&head.header()).await?;
+        }
         Ok(lock(&self.link.head).insert(head).header())
+    }
+
+    /// A start at `latest`, a safe distance and the choice of endpoint all go by the head's number,
+    /// so the node has to back it with its parent or, having none at that height, with itself.
+    async fn confirm_head(&self, head: &Header) -> Result<(), SourceFault> {
+        let Some(parent) = head.parent() else { return Ok(()) };
+        let params = by_number(parent.number, false);
+        let (claimed, served) = match self.call::<WireHeader>(GET_BLOCK, &params, LIGHT).await {
+            Ok(served) if served.number.0 >= parent.number => (parent, Ok(served.header())),
+            Err(failure)
+                if !matches!(failure.kind, Kind::Null | Kind::NotFound | Kind::NullRound) =>
+            {
+                return Err(failure.into());
+            }
+            _ => (head.id(), self.header(head.number).await),
+        };
+        match served {
+            Ok(served) if served.id() == claimed => Ok(()),
+            // It may be another backend's head, or the chain may just have forked.
+            Ok(_) | Err(SourceFault::Missing(_)) => Err(SourceFault::Missing(format!(
+                "the blocks that lead to its head, {}",
+                head.id()
+            ))),
+            Err(fault) => Err(fault),
+        }
     }
 
     pub(crate) async fn tagged(&self, tag: FinalityTag) -> Result<Option<BlockRef>, SourceFault> {

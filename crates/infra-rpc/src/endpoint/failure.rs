@@ -16,6 +16,8 @@ pub(crate) enum Kind {
     Throttled,
     /// This request, or its answer, is too big.
     TooLarge,
+    /// prism stopped reading the answer.
+    Oversized,
     NoSuchMethod,
     InvalidParams,
     /// The node doesn't have the block.

@@ -7,6 +7,7 @@
 
 mod batch;
 mod blocks;
+mod budget;
 mod exchange;
 mod failure;
 mod fallback;

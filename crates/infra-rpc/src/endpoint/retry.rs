@@ -30,6 +30,7 @@ impl Record {
     pub(super) fn repeats(self, failure: &Failure) -> usize {
         match (self, failure.kind) {
             _ if failure.ends_the_attempt() => 0,
+            (_, Kind::Oversized) => 0,
             (Self::Untried | Self::Failing, Kind::NoSuchMethod | Kind::InvalidParams) => 0,
             (Self::Failing, _) => 1,
             // A null may be for a block that is gone, and a reorg shouldn't wait long.

@@ -12,7 +12,10 @@ use reqwest::{
 };
 use tokio::time::{Instant, timeout};
 
-use super::failure::{Failure, Kind};
+use super::{
+    budget::{BUDGET, Share},
+    failure::{Failure, Kind},
+};
 use crate::{EndpointConfig, RpcConfigError, lock};
 
 const LONGEST_DEADLINE: Duration = Duration::from_secs(120);
@@ -42,6 +45,7 @@ pub(super) struct Response {
     pub status: u16,
     pub retry_after: Option<Duration>,
     pub body: Vec<u8>,
+    _share: Share<'static>,
 }
 
 pub(super) struct Transport {
@@ -98,7 +102,7 @@ impl Transport {
         let limit = weight.max_mebibytes() << 20;
         let oversized = || {
             Failure::new(
-                Kind::TooLarge,
+                Kind::Oversized,
                 format!("the reply is over {} MiB", weight.max_mebibytes()),
             )
         };
@@ -109,15 +113,16 @@ impl Transport {
         if announced > limit as u64 {
             return Err(oversized());
         }
-        let mut body = Vec::with_capacity(announced as usize);
+        let (mut body, mut share) = (Vec::with_capacity(announced as usize), BUDGET.share());
         while let Some(chunk) = response.chunk().await.map_err(broken)? {
             if body.len() + chunk.len() > limit {
                 return Err(oversized());
             }
+            share.grow_to(body.len() + chunk.len()).await;
             body.extend_from_slice(&chunk);
         }
         let retry_after = response.headers().get(RETRY_AFTER).and_then(wait_hint);
-        Ok(Response { status: response.status().as_u16(), retry_after, body })
+        Ok(Response { status: response.status().as_u16(), retry_after, body, _share: share })
     }
 
     /// Makes foreign text fit for a log line: no secret, no control character, and short.

@@ -12,7 +12,8 @@ pub(crate) struct Quirks {
     pub system_receipts: bool,
     /// A block may have logs of its own, which only `eth_getLogs` returns.
     pub block_logs: bool,
-    /// A log's `transactionIndex` is not its transaction's position in the block.
+    /// A log's `transactionIndex` is not its transaction's position in the block. Elsewhere that
+    /// is found out from a sample.
     pub index_gaps: bool,
     /// The level to use when the config names none.
     pub integrity: Integrity,
@@ -25,11 +26,12 @@ impl Quirks {
         const POLYGON_AND_HYPEREVM: [u64; 5] = [137, 80001, 80002, 998, 999];
         const ZKSYNC_AND_CELO: [u64; 4] = [324, 300, 42220, 44787];
         const CRONOS_AND_HEDERA: [u64; 5] = [25, 338, 295, 296, 297];
+        const SEI: [u64; 2] = [1329, 1328];
         Self {
             transactions_only: ETHEREUM.contains(&id) || GNOSIS_AND_BSC.contains(&id),
             system_receipts: POLYGON_AND_HYPEREVM.contains(&id),
             block_logs: ZKSYNC_AND_CELO.contains(&id),
-            index_gaps: CRONOS_AND_HEDERA.contains(&id),
+            index_gaps: CRONOS_AND_HEDERA.contains(&id) || SEI.contains(&id),
             integrity: if CRONOS_AND_HEDERA.contains(&id) {
                 Integrity::Lenient
             } else {

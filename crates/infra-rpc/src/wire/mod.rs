@@ -11,7 +11,7 @@ mod tests;
 use alloy_primitives::Bloom;
 use prism_domain::{Address, B256, Bytes, Header, U256};
 pub(crate) use reply::{Reply, RpcError, decode_batch};
-pub(crate) use scalar::Quantity;
+pub(crate) use scalar::{ListedHash, Quantity};
 use scalar::{kind, maybe_hex, outcome, time, topics};
 use serde::{Deserialize, de::IgnoredAny};
 
@@ -40,7 +40,7 @@ pub(crate) struct WireBlock<T> {
     pub transactions: Option<Vec<T>>,
 }
 
-pub(crate) type WireHeader = WireBlock<IgnoredAny>;
+pub(crate) type WireHeader = WireBlock<ListedHash>;
 
 impl<T> WireBlock<T> {
     pub(crate) fn transactions(&self) -> &[T] {

@@ -7,6 +7,7 @@ use serde::{
     Deserialize, Deserializer,
     de::{Error, Visitor},
 };
+use serde_json::value::RawValue;
 
 /// The last second that PostgreSQL can store.
 const LATEST_TIME: u64 = 9_224_318_015_999;
@@ -28,6 +29,17 @@ impl<'de> Deserialize<'de> for Quantity<u64> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let number = i64::try_from(Quantity::<U256>::deserialize(deserializer)?.0);
         Ok(Self(number.map_err(|_| D::Error::custom("expected a number below 2^63"))? as u64))
+    }
+}
+
+/// An entry of a header's list of transactions, if it is a hash as it should be.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ListedHash(pub Option<B256>);
+
+impl<'de> Deserialize<'de> for ListedHash {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let json = <&RawValue>::deserialize(input)?.get();
+        Ok(Self(json.trim_matches('"').parse().ok()))
     }
 }
 

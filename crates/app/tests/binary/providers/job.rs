@@ -17,8 +17,8 @@ use crate::{
 /// prism may make this many times the fewest calls, and this many more to find the limits.
 const MULTIPLE: u64 = 4;
 const ALLOWANCE: u64 = 100;
-/// The newest blocks, whose headers vouch for what `eth_getLogs` says of them.
-const WITNESSED: usize = 256;
+/// With no blocks to store, the headers of these two stretches still prove what is final.
+const WINDOW: u64 = 256;
 const UNFINALIZED: u64 = 20;
 /// Only a run that is stuck takes this long.
 const DEADLINE: Duration = Duration::from_secs(240);
@@ -62,18 +62,6 @@ impl Job {
         format!("networks: {{ index: [], {network} }}\ncontracts: [{contract}]")
     }
 
-    /// Whether `block` has nothing for one of the job's filters.
-    fn is_silent(self, block: &SimBlock) -> bool {
-        let mut events = block.transactions.iter().flat_map(|tx| &tx.events);
-        !events.any(|event| match (self, event) {
-            (Self::Children, event) => matches!(event, SimEvent::Created { .. }),
-            (_, SimEvent::Erc20 { token, .. } | SimEvent::Erc721 { token, .. }) => {
-                matches!(self, Self::Anyone) || *token == Traffic::token(0)
-            }
-            _ => false,
-        })
-    }
-
     /// With full knowledge of the limits and no bad luck; `None` if no requests would do.
     pub(super) fn fewest_calls(self, plan: &Plan, blocks: &[&SimBlock]) -> Option<u64> {
         let whole = |block: &SimBlock| match plan.has(BLOCK_RECEIPTS) {
@@ -106,11 +94,7 @@ impl Job {
                 [by_topic(1), by_address(4, 1, &|_| true)].map(|it| Some(it? + announcements))
             }
         };
-        // A log names its block, so only a block without one needs its header, unless it is stored.
-        let newest = blocks.iter().rev().take(WITNESSED).enumerate();
-        let headers =
-            newest.filter(|(age, block)| *age < UNFINALIZED as usize || self.is_silent(block));
-        let headers = headers.count() as u64;
+        let headers = (blocks.len() as u64).min(WINDOW + UNFINALIZED);
         by_logs.into_iter().flatten().map(|calls| calls + headers).chain(all_whole).min()
     }
 }
@@ -126,6 +110,7 @@ fn ranges(
 ) -> Option<u64> {
     let most_blocks = plan.blocks_in_a_range.map_or(u64::MAX, |(most, _)| most);
     let most_logs = plan.logs_in_an_answer.map_or(usize::MAX, |(most, _)| most);
+    let most_logs = most_logs.min(plan.cuts_off_logs_at.unwrap_or(usize::MAX));
     let (mut calls, mut range) = (0, None);
     for block in blocks {
         let events = block.transactions.iter().flat_map(|tx| &tx.events);

@@ -4,6 +4,7 @@ mod check;
 #[path = "../../../src/tests/expected_events.rs"]
 mod expected_events;
 mod job;
+mod oversized;
 mod provider;
 
 use std::future::ready;
@@ -43,6 +44,7 @@ fn any_plan(rng: &mut Rng) -> Plan {
         calls_in_a_batch: limit(rng, 0.5, &[1, 3, 10, 20, 100]),
         blocks_in_a_range: limit(rng, 0.6, &[5, 10, 50, 100]),
         logs_in_an_answer: limit(rng, 0.4, &[8, 20, 100]),
+        cuts_off_logs_at: limit(rng, 0.15, &[30, 100]).map(|(most, _)| most),
         addresses_in_a_filter: limit(rng, 0.5, &[1, 5, 30, 1_000]),
         topics_in_a_filter: limit(rng, 0.2, &[1, 2]),
         demands_an_address: limit(rng, 0.3, &[()]).map(|(_, refusal)| refusal),

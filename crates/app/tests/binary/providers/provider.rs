@@ -72,6 +72,8 @@ pub(super) struct Plan {
     pub calls_in_a_batch: Option<(usize, Refusal)>,
     pub blocks_in_a_range: Option<(u64, Refusal)>,
     pub logs_in_an_answer: Option<(usize, Refusal)>,
+    /// Further logs are left out, with no error.
+    pub cuts_off_logs_at: Option<usize>,
     pub addresses_in_a_filter: Option<(usize, Refusal)>,
     pub topics_in_a_filter: Option<(usize, Refusal)>,
     pub demands_an_address: Option<Refusal>,
@@ -189,6 +191,10 @@ async fn answer(State(shared): State<Arc<Shared>>, Json(request): Json<Value>) -
         let error = |id: &Value, code: i64, message: &str| json!({ "jsonrpc": "2.0", "id": id, "error": { "code": code, "message": message } });
         let code = |status| StatusCode::from_u16(status).unwrap();
         match refusal.or(over(shared.plan.logs_in_an_answer, logs)) {
+            None if logs > 0 => {
+                let most = shared.plan.cuts_off_logs_at.unwrap_or(logs);
+                reply["result"].as_array_mut().unwrap().truncate(most);
+            }
             None => {}
             Some(Refusal::Null) => reply["result"] = Value::Null,
             Some(Refusal::Call(its_status, code, message)) => {

@@ -4,7 +4,10 @@
 //! block that the answer passes over is looked up in its header's bloom, and read whole if the
 //! bloom says that it may have a matching log. Of old blocks, only a sample is.
 
-use std::sync::Mutex;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Mutex,
+};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prism_domain::{
@@ -13,7 +16,7 @@ use prism_domain::{
 };
 
 use super::{
-    Blocks, Wanted, group,
+    Blocks, Wanted,
     search::{Scope, Search},
 };
 use crate::{
@@ -70,7 +73,11 @@ pub(super) struct Answer {
     pub blocks: Blocks,
     /// Whether it was put together from several, so that a block with logs may still lack some.
     pub is_pieced: bool,
+    /// Whether it may have been cut off within its only block.
+    pub may_be_cut: bool,
 }
+
+pub(super) type Headers = BTreeMap<BlockNumber, WireHeader>;
 
 impl Endpoint {
     /// Dates the answer's blocks, names each from `witness_from` on, and adds the logs left out.
@@ -82,28 +89,36 @@ impl Endpoint {
         witness_from: BlockNumber,
         rules: Rules,
     ) -> Result<(), SourceFault> {
-        let scrutiny = &self.link.logs.scrutiny;
+        let (scrutiny, mut headers) = (&self.link.logs.scrutiny, Headers::new());
+        // At the head, the one block to look up was polled a moment ago.
+        let polled = lock(&self.link.head).clone().filter(|head| head.number.0 == answer.first);
+        headers.extend(polled.map(|head| (answer.first, head)));
+        let mut in_doubt = answer.may_be_cut.then_some(answer.first);
         if !scrutiny.is_on_probation() {
             let last_served = answer.blocks.last_key_value().map(|(number, _)| number + 1);
             // A lagging backend leaves out the end of a range.
             let tail = answer.through + 1 - last_served.unwrap_or(answer.first);
-            let sample_from = answer.through + 1 - scrutiny.sample(tail);
-            let mut suspects =
-                self.look_up(answer, sample_from.min(witness_from), wanted, rules).await?;
+            let from = witness_from.min(answer.through + 1 - scrutiny.sample(tail));
+            let mut suspects = self.look_up(answer, &mut headers, from, wanted, rules).await?;
             let old = suspects.partition_point(|number| *number < witness_from);
             suspects.drain(..old.saturating_sub(1));
-            let gaps = self.read_again(answer, suspects, wanted, rules).await?;
+            suspects.extend(in_doubt);
+            suspects.extend(self.place_logs(answer, &mut headers, wanted, rules).await?);
+            let mut gaps = self.read_again(answer, suspects, wanted, rules).await?;
+            gaps.retain(|gap| *gap < witness_from && Some(*gap) != in_doubt);
             // Only a sample of old blocks was read, so one gap there may stand for many.
-            let Some(gap) = gaps.first().filter(|gap| **gap < witness_from) else { return Ok(()) };
+            let Some(gap) = gaps.first() else { return Ok(()) };
             tracing::warn!(
                 endpoint = %self.label,
                 "eth_getLogs left out the logs of block {gap}, so every block is checked for now"
             );
-            lock(&scrutiny.0).probation = PROBATION;
+            (lock(&scrutiny.0).probation, in_doubt) = (PROBATION, None);
         }
         answer.through = answer.through.min(answer.first + PROBATION_SPAN - 1);
         answer.blocks.split_off(&(answer.through + 1));
-        let suspects = self.look_up(answer, 0, wanted, rules).await?;
+        let mut suspects = self.look_up(answer, &mut headers, 0, wanted, rules).await?;
+        suspects.extend(in_doubt);
+        suspects.extend(self.place_logs(answer, &mut headers, wanted, rules).await?);
         let gaps = self.read_again(answer, suspects, wanted, rules).await?;
         let served = answer.blocks.values().filter(|block| !block.logs.is_empty()).count();
         let probation = &mut lock(&scrutiny.0).probation;
@@ -116,40 +131,50 @@ impl Endpoint {
     async fn look_up(
         &self,
         answer: &mut Answer,
+        headers: &mut Headers,
         from: BlockNumber,
         wanted: &Wanted<'_>,
         rules: Rules,
     ) -> Result<Vec<BlockNumber>, SourceFault> {
-        let (blocks, is_pieced) = (&mut answer.blocks, answer.is_pieced);
-        let from = from.max(answer.first);
-        let is_open =
-            |block: &LogBlock| block.id.number >= from && (is_pieced || block.logs.is_empty());
-        let open = (from..=answer.through).filter(|number| blocks.get(number).is_none_or(is_open));
-        let undated = blocks.values().filter(|it| it.timestamp.is_none() && !is_open(it));
-        let mut numbers: Vec<_> = open.chain(undated.map(|it| it.id.number)).collect();
-        // At the head, the one block to look up was polled a moment ago.
-        let polled = lock(&self.link.head).clone().filter(|head| numbers == [head.number.0]);
-        numbers.retain(|_| polled.is_none());
+        let is_open = |number: &BlockNumber| {
+            answer.is_pieced || answer.blocks.get(number).is_none_or(|block| block.logs.is_empty())
+        };
+        let mut open: Vec<_> = (from.max(answer.first)..=answer.through).filter(is_open).collect();
+        let undated = answer.blocks.values().filter(|block| block.timestamp.is_none());
+        let numbers: Vec<_> = undated.map(|it| it.id.number).chain(open.clone()).collect();
+        self.add_headers(answer, headers, &numbers).await?;
+        open.retain(|number| {
+            let block = answer.blocks.get(number).zip(headers.get(number));
+            block.is_some_and(|(block, header)| may_lack_logs(header, &block.logs, wanted, rules))
+        });
+        Ok(open)
+    }
 
-        let mut suspects = Vec::new();
-        for header in self.wire_headers(&numbers).await?.iter().chain(&polled) {
-            let id = header.header().id();
+    /// Fetches the headers of `numbers` that aren't at hand, and names and dates the answer's blocks
+    /// by them.
+    pub(super) async fn add_headers(
+        &self,
+        answer: &mut Answer,
+        headers: &mut Headers,
+        numbers: &[BlockNumber],
+    ) -> Result<(), SourceFault> {
+        let lacking: BTreeSet<_> = numbers.iter().filter(|it| !headers.contains_key(it)).collect();
+        let fetched = self.wire_headers(&lacking.into_iter().copied().collect::<Vec<_>>()).await?;
+        headers.extend(fetched.into_iter().map(|header| (header.number.0, header)));
+        for header in headers.range(..=answer.through).map(|(_, header)| header) {
+            let id = BlockRef { number: header.number.0, hash: header.hash };
             let empty = LogBlock { id, timestamp: None, logs: Vec::new() };
-            let block = blocks.entry(id.number).or_insert(empty);
+            let block = answer.blocks.entry(id.number).or_insert(empty);
             if block.id != id {
                 let why = format!("it has logs of block {} and the header of {id}", block.id);
                 return inconsistent(why);
             }
             block.timestamp = header.timestamp;
-            if is_open(block) && may_lack_logs(header, &block.logs, wanted, rules) {
-                suspects.push(id.number);
-            }
         }
-        Ok(suspects)
+        Ok(())
     }
 
-    /// Reads `suspects` by other means, and any block whose logs may be misplaced. Returns the blocks
-    /// that had more logs than the answer.
+    /// Reads `suspects` by other means. Returns those that had more logs than the answer.
     async fn read_again(
         &self,
         answer: &mut Answer,
@@ -157,10 +182,6 @@ impl Endpoint {
         wanted: &Wanted<'_>,
         rules: Rules,
     ) -> Result<Vec<BlockNumber>, SourceFault> {
-        if rules.quirks.index_gaps {
-            let has_logs = |block: &&LogBlock| block.logs.iter().any(|log| wanted.matches(log));
-            suspects.extend(answer.blocks.values().filter(has_logs).map(|block| block.id.number));
-        }
         suspects.sort_unstable();
         suspects.dedup();
         let ids: Vec<_> = suspects.iter().map(|number| answer.blocks[number].id).collect();
@@ -186,7 +207,7 @@ impl Endpoint {
         wanted: &Wanted<'_>,
         rules: Rules,
     ) -> Result<Vec<Log>, SourceFault> {
-        if !self.serves_no_receipts(rules) {
+        if !self.serves_no_receipts() {
             match self.read_whole(id.number, wanted, rules).await {
                 Ok(block) if block.id == id => return Ok(block.logs),
                 Ok(_) => {
@@ -198,7 +219,7 @@ impl Endpoint {
                         // The head tells an endpoint without receipts from one that prunes them.
                         let _ = self.block(self.last_head(), rules).await;
                     }
-                    if !self.serves_no_receipts(rules) {
+                    if !self.serves_no_receipts() {
                         return Err(fault);
                     }
                 }
@@ -207,16 +228,23 @@ impl Endpoint {
         let topics = &wanted.filter.topics;
         let addresses = self.link.logs.addresses_to_name(wanted);
         let mut search = Search::new(self, Scope::Block(id), addresses, topics, Record::Proven);
-        let (logs, _) = search.finish().await.map_err(|refusal| refusal.failure)?;
-        let block = group(logs, id.number, id.number, rules)?.remove(&id.number);
+        search.finish().await.map_err(|refusal| refusal.failure)?;
+        let mut answer = search.into_answer(rules)?;
+        if answer.may_be_cut && self.link.logs.lengths.cut_off_at().is_some() {
+            let why = format!("it cuts off the logs of block {id}, and serves no receipts");
+            return inconsistent(why);
+        }
+        let block = answer.blocks.remove(&id.number);
         if block.as_ref().is_some_and(|block| block.id != id) {
             return inconsistent(format!("asked for the logs of block {id}, got another's"));
         }
         Ok(block.into_iter().flat_map(|it| it.logs).filter(|log| wanted.matches(log)).collect())
     }
 
-    fn serves_no_receipts(&self, rules: Rules) -> bool {
-        let refused = self.link.receipts.only_refused().filter(|_| !rules.quirks.index_gaps);
+    fn serves_no_receipts(&self) -> bool {
+        // `eth_getLogs` is no check on itself where it misplaces logs.
+        let refused = self.link.receipts.only_refused();
+        let refused = refused.filter(|_| !self.link.logs.positions.note(false));
         refused.is_some_and(|block| block + NEVER_PRUNED >= self.last_head())
     }
 }

@@ -2,12 +2,16 @@
 
 mod gaps;
 mod group;
+mod lengths;
+mod positions;
 mod search;
 mod wanted;
 
 use futures_util::{StreamExt, stream};
 use gaps::{Answer, Scrutiny};
 use group::{Blocks, group};
+use lengths::Lengths;
+use positions::Positions;
 use prism_domain::{
     Address, BlockNumber,
     ports::{LogBlock, LogPage, LogQuery, SourceFault},
@@ -53,14 +57,16 @@ pub(super) struct Methods {
     addresses: Limit,
     topics: Limit,
     scrutiny: Scrutiny,
+    lengths: Lengths,
+    positions: Positions,
 }
 
 impl Default for Methods {
     fn default() -> Self {
         let [blocks, blocks_of_all, addresses, topics] =
             [u64::MAX, u64::MAX, LARGEST_LIST, LARGEST_LIST].map(|most| Limit::new(most, most));
-        let (fallbacks, scrutiny) = <_>::default();
-        Self { fallbacks, blocks, blocks_of_all, addresses, topics, scrutiny }
+        let (fallbacks, scrutiny, lengths, positions) = <_>::default();
+        Self { fallbacks, blocks, blocks_of_all, addresses, topics, scrutiny, lengths, positions }
     }
 }
 
@@ -86,6 +92,7 @@ impl Methods {
             blocks_in_a_range: self.blocks.met().into_iter().chain(self.blocks_of_all.met()).min(),
             addresses_in_a_filter: self.addresses.met(),
             topics_in_a_filter: self.topics.met(),
+            logs_in_an_answer: self.lengths.cut_off_at().map(|logs| logs as u64),
             demands_addresses: ORDERS[1][self.fallbacks[1].rank()] == Method::ByAddress,
             logs_from_receipts: in_use.any(|method| method == Method::WholeBlocks),
             ..Findings::default()
@@ -131,11 +138,9 @@ impl Endpoint {
                 Err(refusal) => Err(refusal),
             };
             match outcome {
-                Ok((logs, is_pieced)) => {
+                Ok(()) => {
                     descent.answered(rank);
-                    let through = first + search.span().1 - 1;
-                    let blocks = group(logs, first, through, rules)?;
-                    let mut answer = Answer { first, through, blocks, is_pieced };
+                    let mut answer = search.into_answer(rules)?;
                     self.fill_gaps(&mut answer, &wanted, query.witness_from, rules).await?;
                     let mut blocks: Vec<_> = answer.blocks.into_values().collect();
                     blocks.iter_mut().for_each(|it| it.logs.retain(|log| wanted.matches(log)));

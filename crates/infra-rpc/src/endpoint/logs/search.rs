@@ -1,14 +1,17 @@
 //! `eth_getLogs`, in pieces as large as the endpoint takes.
 
-use prism_domain::{Address, B256, BlockNumber, BlockRef};
+use prism_domain::{Address, B256, BlockNumber, BlockRef, ports::SourceFault};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::{Answer, group};
 use crate::{
     endpoint::{
         Endpoint, Failure, Kind, Terms, Weight,
         limit::Limit,
         retry::{Record, Repeats},
     },
+    integrity::Rules,
     wire::WireLog,
 };
 
@@ -39,6 +42,7 @@ pub(super) struct Search<'a> {
     /// How many requests were answered, and the size of the last.
     answered: (u64, Size),
     logs: Vec<WireLog>,
+    may_be_cut: bool,
 }
 
 /// The failure of a search, and whether its request could have been any smaller.
@@ -65,6 +69,7 @@ impl<'a> Search<'a> {
             pending: vec![(addresses, topics)],
             answered: (0, SMALLEST),
             logs: Vec::new(),
+            may_be_cut: false,
         }
     }
 
@@ -83,31 +88,66 @@ impl<'a> Search<'a> {
         self.pending.iter().map(|(a, t)| pieces(a.len(), addresses) * pieces(t.len(), topics)).sum()
     }
 
-    /// The logs, and whether they came in several answers.
-    pub(super) async fn finish(&mut self) -> Result<(Vec<WireLog>, bool), Refusal> {
+    pub(super) async fn finish(&mut self) -> Result<(), Refusal> {
         while !self.pending.is_empty() {
             self.step().await?;
         }
-        Ok((std::mem::take(&mut self.logs), self.answered.0 > 1))
+        Ok(())
+    }
+
+    pub(super) fn into_answer(self, rules: Rules) -> Result<Answer, SourceFault> {
+        let (first, blocks) = self.span();
+        let (through, is_pieced) = (first + blocks - 1, self.answered.0 > 1);
+        let blocks = group(self.logs, first, through, rules)?;
+        Ok(Answer { first, through, blocks, is_pieced, may_be_cut: self.may_be_cut })
     }
 
     /// Gets one answer. The span ends where that does.
     pub(super) async fn step(&mut self) -> Result<(), Refusal> {
         let Some((addresses, topics)) = self.pending.pop() else { return Ok(()) };
         let (size, logs) = self.largest_answer(addresses, topics).await?;
-        let (first, blocks) = self.span();
-        if size[BLOCKS] < blocks {
-            self.scope = Scope::Range(first, size[BLOCKS]);
-            let end = first + size[BLOCKS];
-            self.logs.retain(|log| log.block_number.is_none_or(|number| number.0 < end));
-        }
+        let sound = self.uncut_blocks(&logs, size, addresses, topics).await;
         self.logs.extend(logs);
+        self.may_be_cut |= sound == 0;
+        let (first, blocks) = self.span();
+        if sound.max(1) < blocks {
+            self.scope = Scope::Range(first, sound.max(1));
+            let dropped = first + sound.max(1)..first + blocks;
+            self.logs.retain(|log| log.block_number.is_none_or(|it| !dropped.contains(&it.0)));
+        }
         let (asked, other_addresses) = addresses.split_at(addresses.len().min(size[1] as usize));
         let other_topics = topics.get(size[2] as usize..).unwrap_or_default();
         self.pending.extend((!other_addresses.is_empty()).then_some((other_addresses, topics)));
         self.pending.extend((!other_topics.is_empty()).then_some((asked, other_topics)));
         (self.answered, self.record) = ((self.answered.0 + 1, size), Record::Proven);
         Ok(())
+    }
+
+    /// How many blocks an answer is known to cover. Its end is trusted if the endpoint has given a
+    /// longer one, or if asking again from its last block brings nothing new.
+    async fn uncut_blocks(
+        &self,
+        logs: &[WireLog],
+        [blocks, rest @ ..]: Size,
+        addresses: &[Address],
+        topics: &[B256],
+    ) -> u64 {
+        let (lengths, (first, _)) = (&self.endpoint.link.logs.lengths, self.span());
+        let numbers = logs.iter().filter_map(|log| log.block_number.map(|number| number.0));
+        let last = numbers.clone().max().filter(|last| (first..first + blocks).contains(last));
+        let Some(last) = last.filter(|_| !lengths.vouch_for(logs.len())) else { return blocks };
+        let in_last = numbers.filter(|number| *number == last).count();
+        if in_last < logs.len() && lengths.cut_off_at() != Some(logs.len()) {
+            let end = Scope::Range(last, first + blocks - last);
+            let params = params(end, [first + blocks - last, rest[0], rest[1]], addresses, topics);
+            let terms = Terms::new(Weight::LogRange, Record::Proven);
+            match self.endpoint.call::<Vec<IgnoredAny>>("eth_getLogs", &params, terms).await {
+                Ok(again) if again.len() == in_last => return blocks,
+                Ok(again) if again.len() > in_last => lengths.note_cut(logs.len()),
+                _ => {}
+            }
+        }
+        last - first
     }
 
     /// The limits learn only from a request that is answered in the end, since what fails at every
@@ -127,7 +167,7 @@ impl<'a> Search<'a> {
                 record: if is_proven { self.record } else { Record::Untried },
                 invested: self.answered.0 > 0,
             };
-            let params = self.params(size, addresses, topics);
+            let params = params(self.scope, size, addresses, topics);
             let failure = match self.endpoint.request_one("eth_getLogs", &params, terms).await {
                 Ok(logs) => {
                     self.lower_limits(refused, size);
@@ -138,7 +178,7 @@ impl<'a> Search<'a> {
             };
             let most_repeats = match failure.kind {
                 _ if size == SMALLEST => self.record.repeats(&failure),
-                Kind::TooLarge => 0,
+                Kind::TooLarge | Kind::Oversized => 0,
                 _ if terms.record != Record::Proven || failure.ends_the_attempt() => 0,
                 Kind::Throttled => 2,
                 _ => 1,
@@ -215,21 +255,21 @@ impl<'a> Search<'a> {
             }
         }
     }
+}
 
-    fn params(&self, size: Size, addresses: &[Address], topics: &[B256]) -> Value {
-        let mut filter = match self.scope {
-            Scope::Block(block) => json!({ "blockHash": block.hash }),
-            Scope::Range(first, _) => json!({
-                "fromBlock": format!("{first:#x}"),
-                "toBlock": format!("{:#x}", first + size[BLOCKS] - 1),
-            }),
-        };
-        filter["topics"] = json!([&topics[..topics.len().min(size[2] as usize)]]);
-        if !addresses.is_empty() {
-            filter["address"] = json!(&addresses[..addresses.len().min(size[1] as usize)]);
-        }
-        json!([filter])
+fn params(scope: Scope, size: Size, addresses: &[Address], topics: &[B256]) -> Value {
+    let mut filter = match scope {
+        Scope::Block(block) => json!({ "blockHash": block.hash }),
+        Scope::Range(first, _) => json!({
+            "fromBlock": format!("{first:#x}"),
+            "toBlock": format!("{:#x}", first + size[BLOCKS] - 1),
+        }),
+    };
+    filter["topics"] = json!([&topics[..topics.len().min(size[2] as usize)]]);
+    if !addresses.is_empty() {
+        filter["address"] = json!(&addresses[..addresses.len().min(size[1] as usize)]);
     }
+    json!([filter])
 }
 
 /// The last block of a range that an error message proposes, as `[0x1, 0x5]` or `range 1-5`.
