@@ -11,32 +11,75 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
 KEY: bytes = base64.b64decode(os.environ["WEBHOOK_SECRET"].removeprefix("whsec_"))
+EARLIEST_STORE: str = "0" * 16
+
+# Messages only add rows, and `deposits` is worked out from them, so neither their order nor a
+# repeat can matter.
+SCHEMA: str = """
+    CREATE TABLE IF NOT EXISTS transfers (
+        key, store, epoch, chain, block, customer, token, amount TEXT, PRIMARY KEY (key, store, epoch));
+    CREATE TABLE IF NOT EXISTS retractions (
+        chain, fork, store, epoch, even_if_final, PRIMARY KEY (chain, fork, store, epoch));
+    CREATE TABLE IF NOT EXISTS finalized (chain, store, epoch, block, PRIMARY KEY (chain, store, epoch, block));
+
+    CREATE VIEW IF NOT EXISTS deposits AS
+    WITH marked AS (
+        SELECT *, EXISTS (
+            SELECT 1 FROM finalized f
+            WHERE (f.chain, f.store, f.epoch) = (t.chain, t.store, t.epoch) AND f.block >= t.block) AS final
+        FROM transfers t
+    ), held AS (
+        SELECT *, row_number() OVER (PARTITION BY key ORDER BY final DESC, store DESC, epoch DESC) AS choice
+        FROM marked t
+        WHERE NOT EXISTS (
+            SELECT 1 FROM retractions r
+            WHERE r.chain = t.chain AND r.fork < t.block AND (r.store, r.epoch) > (t.store, t.epoch)
+              AND (r.even_if_final OR NOT t.final))
+    )
+    SELECT key, chain, block, store, epoch, customer, token, amount, final FROM held WHERE choice = 1;
+"""
+
+# For a ledger that knows no stores, in which `deposits` is a table.
+UPGRADE: str = f"""
+    BEGIN;
+    ALTER TABLE deposits RENAME TO old;
+    {SCHEMA}
+    INSERT INTO transfers SELECT key, '{EARLIEST_STORE}', epoch, chain, block, customer, token, amount FROM old;
+    INSERT OR IGNORE INTO retractions SELECT chain, fork, '{EARLIEST_STORE}', epoch, 0 FROM reorgs;
+    INSERT OR IGNORE INTO finalized SELECT chain, '{EARLIEST_STORE}', epoch, block FROM old WHERE final;
+    DROP TABLE old; DROP TABLE reorgs; DROP TABLE seen;
+    COMMIT;
+"""
+
 db: sqlite3.Connection = sqlite3.connect(sys.argv[1])
-db.executescript("""
-    CREATE TABLE IF NOT EXISTS seen (id PRIMARY KEY);
-    CREATE TABLE IF NOT EXISTS reorgs (chain, epoch, fork);
-    CREATE TABLE IF NOT EXISTS deposits (
-        key PRIMARY KEY, chain, block, epoch, customer, token, amount TEXT, final DEFAULT 0);
-""")
+is_old: bool = bool(db.execute("SELECT 1 FROM sqlite_master WHERE (type, name) = ('table', 'deposits')").fetchall())
+db.executescript(UPGRADE if is_old else SCHEMA)
 
 
 def apply(message: dict[str, Any]) -> None:
-    if not db.execute("INSERT OR IGNORE INTO seen VALUES (:id)", message).rowcount:
-        return
-    if message["type"] == "reorg":
-        db.execute("INSERT INTO reorgs VALUES (:chain_id, :epoch, :fork_block)", message)
-        db.execute("DELETE FROM deposits WHERE chain = :chain_id AND block > :fork_block AND epoch < :epoch", message)
-    elif message["type"] == "finalized":
-        db.execute("UPDATE deposits SET final = 1 WHERE chain = :chain_id AND block <= :block_number", message)
-    elif message["type"] == "events":
-        # A request that timed out can land after the reorg that retracts it.
-        retracted = "SELECT 1 FROM reorgs WHERE chain = :chain_id AND fork < :block_number AND epoch > :epoch"
-        if db.execute(retracted, message).fetchone():
-            return
+    message.setdefault("store", EARLIEST_STORE)
+    if "store_from" in message:
+        # Epoch 0 of this store is above every epoch of an earlier one.
+        db.execute("INSERT OR IGNORE INTO retractions VALUES (:chain_id, :store_from - 1, :store, 0, 0)", message)
+    if message["type"] == "events":
         db.executemany(
-            """INSERT OR IGNORE INTO deposits (key, chain, block, epoch, customer, token, amount)
-               VALUES (:key, :chain_id, :block_number, :epoch, :to_address, :token_address, :amount)""",
+            """INSERT OR IGNORE INTO transfers
+               VALUES (:key, :store, :epoch, :chain_id, :block_number, :to_address, :token_address, :amount)""",
             [message | event for event in message["events"] if event["kind"] == "token_transfer"],
+        )
+    elif message["type"] == "reorg":
+        db.execute(
+            "INSERT OR IGNORE INTO retractions VALUES (:chain_id, :fork_block, :store, :epoch, :source = 'manual')",
+            message,
+        )
+    elif message["type"] == "finalized" and "epoch" in message:
+        db.execute("INSERT OR IGNORE INTO finalized VALUES (:chain_id, :store, :epoch, :block_number)", message)
+    elif message["type"] == "finalized":
+        # A prism that names no epoch here relies on the order of delivery.
+        db.execute(
+            """INSERT OR IGNORE INTO finalized SELECT chain, store, epoch, block FROM deposits
+               WHERE chain = :chain_id AND block <= :block_number""",
+            message,
         )
 
 

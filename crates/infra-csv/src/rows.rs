@@ -14,14 +14,20 @@ pub(crate) fn by_file(messages: &[Message]) -> serde_json::Result<BTreeMap<PathB
     for message in messages {
         let body: Value = serde_json::from_str(&message.body)?;
         let list = |name: &str| body[name].as_array().into_iter().flatten();
-        let mut add = |file: &str, shared: &[&str], own: Vec<(&str, &Value)>| {
-            let shared = shared.iter().map(|column| (*column, &body[column]));
-            let cells = shared.chain(own).chain([("message_id", &body["id"])]);
+        let field = |column: &&'static str| (*column, &body[column]);
+        // Readers may count columns, so these follow `message_id`.
+        let trailing: &[&str] = match message.kind {
+            MessageKind::Events => &["store", "store_from"],
+            MessageKind::Reorg => &["store", "source"],
+            _ => &["store", "store_from", "epoch"],
+        };
+        let mut add = |file: &str, shared: &[&'static str], own: Vec<(&str, &Value)>| {
+            let cells = own.into_iter().chain([("message_id", &body["id"])]);
+            let (shared, trailing) = (shared.iter().map(field), trailing.iter().map(field));
+            let owned = |(column, value): (&str, &Value)| (column.to_owned(), cell(value));
+            let row = shared.map(owned).chain(cells.map(owned)).chain(trailing.map(owned));
             let path = PathBuf::from(message.network.as_str()).join(format!("{file}.csv"));
-            files
-                .entry(path)
-                .or_default()
-                .push(cells.map(|(column, value)| (column.to_owned(), cell(value))).collect());
+            files.entry(path).or_default().push(row.collect());
         };
         match message.kind {
             MessageKind::Events => {
@@ -41,9 +47,14 @@ pub(crate) fn by_file(messages: &[Message]) -> serde_json::Result<BTreeMap<PathB
             MessageKind::Reorg => {
                 let blocks = list("orphaned_blocks")
                     .map(|block| [&block["block_number"], &block["block_hash"], &Value::Null]);
-                for cells in blocks.chain(
-                    list("invalidated_tx_hashes").map(|hash| [&Value::Null, &Value::Null, hash]),
-                ) {
+                let hashes =
+                    list("invalidated_tx_hashes").map(|hash| [&Value::Null, &Value::Null, hash]);
+                let mut lines: Vec<_> = blocks.chain(hashes).collect();
+                if lines.is_empty() {
+                    // A restore names no block, and retracts all the same.
+                    lines.push([&Value::Null; 3]);
+                }
+                for cells in lines {
                     let own = ["block_number", "block_hash", "tx_hash"].into_iter().zip(cells);
                     add(
                         "invalidations",

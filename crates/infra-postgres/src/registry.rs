@@ -75,6 +75,7 @@ impl NetworkRegistry for Database {
 
     async fn register(&self, spec: &NetworkSpec) -> Result<(), StoreError> {
         port(async {
+            self.notice_restore().await?;
             let mut tx = self.write().await?;
             let bound = |sql: &'static str, start_block| {
                 query(sql)

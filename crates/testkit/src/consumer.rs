@@ -1,30 +1,55 @@
-//! The stream rule, as a consumer would write it, and a destination that misbehaves.
+//! The stream rule, as a consumer would write it.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use async_trait::async_trait;
-use fastrand::Rng;
-use prism_domain::{
-    Message,
-    ports::{Sink, SinkError},
-};
+use prism_domain::{B256, BlockNumber, BlockRef, StoreName};
 use serde_json::Value;
 
 use crate::{Row, Tables};
 
-/// Follows the stream rule for one network.
+/// Follows the stream rule for one network. What it holds depends on which messages have arrived,
+/// and not on their order.
 #[derive(Debug, Clone, Default)]
 pub struct Consumer {
     /// Every message that arrived, repeats included.
     pub received: Vec<Value>,
+    /// Whether its stream has `delivery: finalized`, so that every event is final.
+    pub(crate) all_final: bool,
     ids: HashSet<String>,
-    /// Each reorg's epoch and fork block.
-    reorgs: Vec<(u64, u64)>,
-    /// By key: the block's epoch and number, the table and the row.
-    events: BTreeMap<String, (u64, u64, String, Row)>,
+    blocks: BTreeMap<(Version, BlockNumber), Block>,
+    retractions: BTreeSet<Retraction>,
+    /// The highest block that a `finalized` has named, for each version.
+    finalized: BTreeMap<Version, BlockNumber>,
+}
+
+/// Ordered by store, and then by epoch.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Version {
+    store: StoreName,
+    epoch: u64,
+}
+
+#[derive(Debug, Clone)]
+struct Block {
+    hash: B256,
+    /// By key: the table and the row.
+    events: BTreeMap<String, (String, Row)>,
+}
+
+/// Takes back the blocks of lower versions, from `first_block` on.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Retraction {
+    version: Version,
+    first_block: BlockNumber,
+    even_if_final: bool,
+}
+
+/// A block that is not retracted.
+struct Held<'a> {
+    version: &'a Version,
+    number: BlockNumber,
+    block: &'a Block,
+    is_final: bool,
 }
 
 fn text(value: &Value) -> String {
@@ -35,7 +60,7 @@ impl Consumer {
     /// Applies one message.
     ///
     /// # Panics
-    /// If it is not a message.
+    /// If it is not a message, or gives a block of one version a second hash.
     pub fn receive(&mut self, body: &str) {
         let message: Value = serde_json::from_str(body).expect("a message is JSON");
         self.received.push(message.clone());
@@ -43,33 +68,97 @@ impl Consumer {
             return;
         }
         let number = |field: &str| message[field].as_u64().expect("it is a number");
-        let retracts =
-            |(reorg_epoch, fork): (u64, u64), epoch, block| block > fork && epoch < reorg_epoch;
-        if message["type"] == "reorg" {
-            let reorg = (number("epoch"), number("fork_block"));
-            self.reorgs.push(reorg);
-            self.events.retain(|_, (epoch, block, ..)| !retracts(reorg, *epoch, *block));
+        let store = message["store"].as_str().map(|it| StoreName(it.into())).unwrap_or_default();
+        let version = |epoch| Version { store: store.clone(), epoch };
+        if let Some(first_block) = message["store_from"].as_u64() {
+            let retraction = Retraction { version: version(0), first_block, even_if_final: false };
+            self.retractions.insert(retraction);
         }
-        for event in message["events"].as_array().into_iter().flatten() {
-            let (epoch, block) = (number("epoch"), number("block_number"));
-            if !self.reorgs.iter().any(|reorg| retracts(*reorg, epoch, block)) {
-                let (table, row) = row(&message, event);
-                self.events.insert(text(&event["key"]), (epoch, block, table, row));
+        match message["type"].as_str() {
+            Some("events") => {
+                let block = self.block(version(number("epoch")), &message);
+                for event in message["events"].as_array().into_iter().flatten() {
+                    block.events.insert(text(&event["key"]), row(&message, event));
+                }
             }
+            Some("reorg") => {
+                self.retractions.insert(Retraction {
+                    version: version(number("epoch")),
+                    first_block: number("fork_block") + 1,
+                    even_if_final: message["source"] == "manual",
+                });
+            }
+            Some("finalized") => match message["epoch"].as_u64() {
+                Some(epoch) => {
+                    self.block(version(epoch), &message);
+                    self.finalize(version(epoch), number("block_number"));
+                }
+                None => self.finalize_what_is_held(number("block_number")),
+            },
+            _ => {}
         }
     }
 
     /// What it holds, in the shape of the tables. A contract's are `events.<contract>_<event>`,
     /// in lower case.
     pub fn tables(&self) -> Tables {
+        let mut held: Vec<_> = self.held().collect();
+        held.sort_by_key(|it| (it.is_final, it.version));
+        let mut by_key = BTreeMap::new();
+        held.iter().for_each(|it| by_key.extend(&it.block.events));
         let mut tables = Tables::default();
-        self.events.values().for_each(|(_, _, table, row)| tables.insert(table, row.clone()));
+        by_key.values().for_each(|(table, row)| tables.insert(table, row.clone()));
         tables
+    }
+
+    /// The blocks that it holds as final, oldest first: those with events, and those that a
+    /// `finalized` has named. A height is there twice if it was given two hashes.
+    #[doc(hidden)]
+    pub fn final_blocks(&self) -> Vec<BlockRef> {
+        let blocks = self.held().filter(|it| it.is_final).map(|it| (it.number, it.block.hash));
+        BTreeSet::from_iter(blocks)
+            .into_iter()
+            .map(|(number, hash)| BlockRef { number, hash })
+            .collect()
     }
 
     /// The messages of one type that arrived, in order.
     pub fn of_type(&self, kind: &str) -> Vec<&Value> {
         self.received.iter().filter(|message| message["type"] == kind).collect()
+    }
+
+    fn block(&mut self, version: Version, message: &Value) -> &mut Block {
+        let number = message["block_number"].as_u64().expect("it is a number");
+        let hash = text(&message["block_hash"]).parse().expect("it is a hash");
+        let entry = self.blocks.entry((version, number));
+        let block = entry.or_insert(Block { hash, events: BTreeMap::new() });
+        assert_eq!(block.hash, hash, "block {number} has two hashes in one store and epoch");
+        block
+    }
+
+    fn finalize(&mut self, version: Version, number: BlockNumber) {
+        let highest = self.finalized.entry(version).or_default();
+        *highest = number.max(*highest);
+    }
+
+    /// For a `finalized` with no epoch, which relies on the order of delivery.
+    fn finalize_what_is_held(&mut self, last: BlockNumber) {
+        let covered = self.held().filter(|it| it.number <= last);
+        for (version, number) in Vec::from_iter(covered.map(|it| (it.version.clone(), it.number))) {
+            self.finalize(version, number);
+        }
+    }
+
+    fn held(&self) -> impl Iterator<Item = Held<'_>> {
+        self.blocks.iter().filter_map(|((version, number), block)| {
+            let is_final = self.all_final || self.finalized.get(version) >= Some(number);
+            let retracted = self.retractions.iter().any(|it| {
+                it.version > *version
+                    && it.first_block <= *number
+                    && (it.even_if_final || !is_final)
+            });
+            (!retracted).then_some(Held { version, number: *number, block, is_final })
+        })
     }
 }
 
@@ -89,83 +178,4 @@ fn row(message: &Value, event: &Value) -> (String, Row) {
         !value.is_null() && !["kind", "key", "contract", "event", "args"].contains(name)
     });
     (table, columns.map(|(name, value)| (name.to_owned(), text(value))).collect())
-}
-
-/// A [`Sink`] that feeds a [`Consumer`]. Clones share it.
-#[derive(Clone)]
-pub struct SimSink {
-    state: Arc<Mutex<State>>,
-    max_message_bytes: usize,
-    max_batch: usize,
-}
-
-#[derive(Default)]
-struct State {
-    consumer: Consumer,
-    faults: Option<Rng>,
-    /// Requests that timed out, and may yet arrive.
-    in_flight: Vec<Message>,
-}
-
-impl SimSink {
-    /// A reliable sink with these limits.
-    pub fn new(max_message_bytes: usize, max_batch: usize) -> Self {
-        Self { state: Arc::default(), max_message_bytes, max_batch }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// From now on it refuses some messages, loses acknowledgements, and lets requests land late.
-    pub fn misbehave(&self, seed: u64) {
-        self.lock().faults = Some(Rng::with_seed(seed));
-    }
-
-    /// Makes it reliable again.
-    pub fn behave(&self) {
-        self.lock().faults = None;
-    }
-
-    /// The consumer, once every late request has landed.
-    pub fn consumer(&self) -> Consumer {
-        let State { consumer, in_flight, .. } = &mut *self.lock();
-        in_flight.drain(..).for_each(|message| consumer.receive(&message.body));
-        consumer.clone()
-    }
-}
-
-#[async_trait]
-impl Sink for SimSink {
-    async fn publish(&self, messages: &[Message]) -> Result<(), SinkError> {
-        let State { consumer, faults, in_flight } = &mut *self.lock();
-        assert!(messages.len() <= self.max_batch, "the batch is too long");
-        for message in messages {
-            assert!(message.body.len() <= self.max_message_bytes, "the message is too large");
-            let roll = faults.as_mut().map(|rng| rng.u8(..16));
-            match roll {
-                Some(0) => return Err(SinkError::new("refused")),
-                Some(1) => in_flight.push(message.clone()),
-                Some(2) => {
-                    in_flight.pop().into_iter().for_each(|late| consumer.receive(&late.body))
-                }
-                _ => {}
-            }
-            if roll != Some(1) {
-                consumer.receive(&message.body);
-            }
-            if matches!(roll, Some(1 | 3)) {
-                return Err(SinkError::new("timed out"));
-            }
-        }
-        Ok(())
-    }
-
-    fn max_message_bytes(&self) -> usize {
-        self.max_message_bytes
-    }
-
-    fn max_batch(&self) -> usize {
-        self.max_batch
-    }
 }

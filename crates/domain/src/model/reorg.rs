@@ -16,12 +16,21 @@ pub enum ReorgSource {
     Startup,
     /// An operator ran `prism rollback`.
     Manual,
+    /// The database was restored or failed over. No block is deleted, but those above the fork
+    /// block may differ from what was published before, and are published again.
+    Restore,
 }
 
 impl ReorgSource {
     /// Every source.
-    pub const ALL: &[Self] =
-        &[Self::ParentHash, Self::RemovedLog, Self::Reth, Self::Startup, Self::Manual];
+    pub const ALL: &[Self] = &[
+        Self::ParentHash,
+        Self::RemovedLog,
+        Self::Reth,
+        Self::Startup,
+        Self::Manual,
+        Self::Restore,
+    ];
 
     /// The value of the `source` column.
     pub fn as_str(self) -> &'static str {
@@ -31,6 +40,7 @@ impl ReorgSource {
             Self::Reth => "reth",
             Self::Startup => "startup",
             Self::Manual => "manual",
+            Self::Restore => "restore",
         }
     }
 }

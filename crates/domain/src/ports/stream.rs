@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use super::StoreError;
 use crate::{
     BlockNumber, BlockRef, ChainId, Cursor, Epoch, Message, Name, Position, Reorg, ReorgNotice,
-    StoredBlock, StreamStatus, Subscription, Watchlists,
+    StoreIdentity, StoredBlock, StreamStatus, Subscription, Watchlists,
 };
 
 /// A destination did not confirm a message. The text holds no secret.
@@ -79,7 +79,8 @@ pub enum Backlog {
     Empty,
     /// The reorg after the cursor's epoch, once its callbacks have run. It precedes all else.
     Reorg(Reorg),
-    /// The newest block that is both final and sent, with its epoch, if that is news.
+    /// A block that is both final and sent, with its epoch: the newest of the oldest epoch that
+    /// has news.
     Finalized(BlockRef, Epoch),
     /// Blocks that follow the cursor.
     Blocks {
@@ -93,8 +94,10 @@ pub enum Backlog {
 /// One snapshot of what a stream reads.
 #[derive(Debug, Clone)]
 pub struct Page {
-    /// Text that no other store has.
-    pub store_id: String,
+    /// The store that it was read from.
+    pub store: StoreIdentity,
+    /// The first block that the stream sends in the name of that store.
+    pub store_from: BlockNumber,
     /// The network's position.
     pub position: Position,
     /// The stream's cursor.
@@ -136,8 +139,8 @@ pub trait StreamRegistry: Send + Sync {
     /// The outbox of `stream` on a registered network.
     fn outbox(&self, stream: &Name, chain_id: ChainId) -> Arc<dyn Outbox>;
 
-    /// Text that no other store has.
-    async fn store_id(&self) -> Result<String, StoreError>;
+    /// The store's identity. If the database has been restored, it first takes a new one.
+    async fn identity(&self) -> Result<StoreIdentity, StoreError>;
 
     /// Every cursor, by stream and network.
     async fn stream_statuses(&self) -> Result<Vec<StreamStatus>, StoreError>;

@@ -5,10 +5,11 @@ use std::time::{Duration, UNIX_EPOCH};
 use alloy_primitives::{hex, keccak256};
 use serde_json::{Value, json};
 
-use super::{Event, StoredBlock};
-use crate::{BlockRef, ChainId, Epoch, Name, Reorg};
+use super::{Event, StoreName, StoredBlock};
+use crate::{BlockNumber, BlockRef, ChainId, Epoch, Name, Reorg};
 
-/// More than any message takes besides its lists, with the longest name and numbers.
+/// What a message takes besides its lists, with the longest name and chain id, and other numbers of
+/// 13 digits. It decides where parts are cut, and so their ids: it can't change.
 const ENVELOPE_BYTES: usize = 400;
 /// The fields that can make a single event too large.
 const UNBOUNDED_FIELDS: [&str; 3] = ["input", "data", "args"];
@@ -81,7 +82,7 @@ pub struct ReorgNotice {
 impl ReorgNotice {
     /// A notice to test a callback with. prism makes the real ones.
     pub fn new(network: Name, chain_id: ChainId, reorg: Reorg) -> Self {
-        Composer { scope: String::new(), network, chain_id, max_bytes: usize::MAX }.notice(reorg)
+        Composer::new(network, chain_id).notice(reorg)
     }
 }
 
@@ -97,6 +98,10 @@ enum Retracted {
 pub struct Composer {
     /// Whatever else sets these ids apart: the store, the stream and its replay count.
     pub scope: String,
+    /// The store that the messages come from.
+    pub store: StoreName,
+    /// The first block that the stream sends in the name of that store.
+    pub store_from: BlockNumber,
     /// The network.
     pub network: Name,
     /// Its chain.
@@ -112,6 +117,12 @@ pub fn format_time(timestamp: Option<u64>) -> Option<String> {
 }
 
 impl Composer {
+    /// One with no scope and no size limit, for the earliest store.
+    pub fn new(network: Name, chain_id: ChainId) -> Self {
+        let (scope, store) = <_>::default();
+        Self { scope, store, store_from: 0, network, chain_id, max_bytes: usize::MAX }
+    }
+
     /// The events of `block` that are `wanted`, in as many parts as it takes.
     ///
     /// Parts are cut before filtering, so a watchlist that changes between two attempts can't
@@ -144,7 +155,8 @@ impl Composer {
                 part.len()
             );
             let fields = format!(
-                r#""epoch":{},"block_number":{},"block_hash":"{}","block_time":{},"events":[{}]"#,
+                r#""store_from":{},"epoch":{},"block_number":{},"block_hash":"{}","block_time":{},"events":[{}]"#,
+                self.store_from,
                 block.epoch,
                 header.number,
                 header.hash,
@@ -199,7 +211,10 @@ impl Composer {
 
     /// Says that `block`, stored in `epoch`, and all below it are final.
     pub fn finalized(&self, block: BlockRef, epoch: Epoch) -> Message {
-        let fields = format!(r#""block_number":{},"block_hash":"{}""#, block.number, block.hash);
+        let fields = format!(
+            r#""store_from":{},"epoch":{epoch},"block_number":{},"block_hash":"{}""#,
+            self.store_from, block.number, block.hash
+        );
         self.message(MessageKind::Finalized, &format!("{} {epoch}", block.hash), &fields)
     }
 
@@ -244,14 +259,34 @@ impl Composer {
 
     /// A name's alphabet needs no escaping in JSON.
     fn message(&self, kind: MessageKind, subject: &str, fields: &str) -> Message {
-        let Self { scope, network, chain_id, .. } = self;
+        let Self { scope, store, network, chain_id, .. } = self;
         let id = hex::encode(
             &keccak256(format!("{scope} {chain_id} {} {subject}", kind.as_str()))[..16],
         );
         let body = format!(
-            r#"{{"type":"{}","id":"{id}","network":"{network}","chain_id":{chain_id},{fields}}}"#,
+            r#"{{"type":"{}","id":"{id}","network":"{network}","chain_id":{chain_id},"store":"{store}",{fields}}}"#,
             kind.as_str()
         );
         Message { id, kind, network: network.clone(), body }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{B256, BlockRows, Header};
+
+    #[test]
+    fn the_longest_envelope_fits_its_room() {
+        let (number, network) = (10u64.pow(13) - 1, "n".repeat(64).parse().unwrap());
+        let composer =
+            Composer { store_from: number, ..Composer::new(network, ChainId(i64::MAX as u64)) };
+        let mut header = Header::new(number, B256::ZERO, B256::ZERO);
+        header.timestamp = Some(1);
+        let rows = BlockRows::new(header);
+        let block = StoredBlock { epoch: Epoch(number), has_header: true, rows, events: vec![] };
+        let body = composer.events(&block, &Event::all_of(&block), |_| true).remove(0).body;
+        let envelope = body.find('[').unwrap() + "[]}".len();
+        assert!(envelope <= ENVELOPE_BYTES, "{envelope}");
     }
 }

@@ -4,6 +4,7 @@ mod event;
 mod filter;
 mod message;
 mod relay;
+mod store;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -11,6 +12,7 @@ pub use event::Event;
 pub use filter::{AddressSet, ArgCondition, Filter, Watchlists};
 pub use message::{Composer, Message, MessageKind, ReorgNotice, format_time};
 pub use relay::{Relay, RelayError, Relayed};
+pub use store::{StoreIdentity, StoreName};
 
 use crate::{
     BlockNumber, BlockRows, Checkpoint, ContractEvent, Epoch, EventDefinition, Name, Position,
@@ -108,6 +110,8 @@ pub struct Cursor {
     pub first_block: BlockNumber,
     /// The first block that it has not announced as final.
     pub next_final: BlockNumber,
+    /// The first block that it sends in the name of the present store.
+    pub store_from: BlockNumber,
     /// How often it has been moved by `prism replay`.
     pub replays: u64,
 }

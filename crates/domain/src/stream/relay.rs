@@ -82,7 +82,9 @@ impl Relay {
         };
         let (cursor, position) = (page.cursor, page.position);
         let composer = Composer {
-            scope: format!("{} {} {}", page.store_id, self.stream, cursor.replays),
+            scope: format!("{} {} {}", page.store.id, self.stream, cursor.replays),
+            store: page.store.name,
+            store_from: page.store_from,
             network: self.network.clone(),
             chain_id: self.chain_id,
             max_bytes: self.sink.max_message_bytes(),
@@ -124,20 +126,30 @@ impl Relay {
         reorg: &Reorg,
     ) -> Result<Cursor, RelayError> {
         let resume = (reorg.fork_block + 1).max(cursor.first_block);
+        let takes_back_final_blocks = match reorg.source {
+            ReorgSource::Manual => true,
+            ReorgSource::Restore => false,
+            _ => cursor.next_block > resume,
+        };
         // An instant stream is told even if its cursor is below the fork: a message that was
         // never acknowledged may have arrived.
-        if self.subscription.delivery == Delivery::Instant
-            || reorg.source == ReorgSource::Manual
-            || cursor.next_block > resume
-        {
+        if self.subscription.delivery == Delivery::Instant || takes_back_final_blocks {
             self.send(&composer.reorg(reorg)).await?;
         }
-        Ok(Cursor {
+        let mut moved = Cursor {
             epoch: reorg.epoch,
             next_block: cursor.next_block.min(resume),
             next_final: cursor.next_final.min(resume),
             ..cursor
-        })
+        };
+        if reorg.source == ReorgSource::Restore {
+            // A `finalized` covers only its own store's events, so the pending ones go out again.
+            if self.subscription.notify_finalized {
+                moved.next_block = moved.next_block.min(moved.next_final);
+            }
+            moved.store_from = moved.next_block;
+        }
+        Ok(moved)
     }
 
     /// Sends `blocks`, keeping `reached` at the first block that is not wholly accepted.

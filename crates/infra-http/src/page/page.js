@@ -115,7 +115,7 @@ async function show(network) {
   const parts = [[network.tip_block ?? 0, network.start_block ?? 0], ...network.contracts.map((it) => [it.block ?? it.start_block, it.start_block])];
   const [done, start] = parts.reduce((a, b) => (b[0] < a[0] ? b : a));
   const speed = rate(view, done), left = (network.head_block ?? 0) - done;
-  const figures = { Tip: count(network.tip_block), "Behind head": count(network.lag), Finalized: count(network.finalized_block), "Blocks/s": speed.toFixed(speed < 10 ? 1 : 0), Reorgs: count(network.epoch) };
+  const figures = { Tip: count(network.tip_block), "Behind head": count(network.lag), Finalized: count(network.finalized_block), "Blocks/s": speed.toFixed(speed < 10 ? 1 : 0), Epoch: count(network.epoch) };
   part(".figures").replaceChildren(...Object.entries(figures).map(([name, value]) => make("div", {}, make("dt", {}, name), make("dd", {}, value))));
   part(".backfill").hidden = network.state !== "backfilling";
   Object.assign(part("progress"), { max: Math.max(1, done + left - start), value: Math.max(0, done - start) });

@@ -12,7 +12,8 @@ pub(crate) async fn read_after(
     chain_id: ChainId,
     epoch: Epoch,
 ) -> Result<Option<Reorg>> {
-    let select = query("SELECT * FROM reorgs WHERE chain_id = $1 AND epoch = $2 + 1");
+    let select =
+        query("SELECT * FROM reorgs WHERE chain_id = $1 AND epoch > $2 ORDER BY epoch LIMIT 1");
     let select = select.bind(int(chain_id.0)).bind(int(epoch.0));
     let Some(row) = select.fetch_optional(&mut **tx).await? else { return Ok(None) };
     let numbers: Vec<u64> = row.read("orphaned_block_numbers")?;

@@ -19,12 +19,28 @@ use crate::{
 pub(super) const KNOWN_BLOCKS: &str = "(SELECT chain_id, block_number, block_hash, block_time FROM blocks UNION ALL SELECT * FROM event_blocks) known";
 
 impl PgOutbox {
+    /// The blocks that the tables hold for `subscription`.
+    pub(super) async fn ready(
+        &self,
+        tx: &mut Tx,
+        subscription: &Subscription,
+        position: &Position,
+    ) -> Result<Option<Range<BlockNumber>>> {
+        let checkpoints = if subscription.events.is_empty() {
+            Vec::new()
+        } else {
+            read_checkpoints(tx, self.chain_id).await?
+        };
+        Ok(subscription.ready(position, &checkpoints))
+    }
+
     pub(super) async fn backlog(
         &self,
         tx: &mut Tx,
         subscription: &Subscription,
         position: &Position,
         cursor: Cursor,
+        ready: Option<Range<BlockNumber>>,
         blocks: u64,
     ) -> Result<Backlog> {
         if cursor.epoch < position.epoch {
@@ -40,20 +56,13 @@ impl PgOutbox {
         let announceable = position.finalized.min(cursor.next_block.checked_sub(1));
         if let Some(last) =
             announceable.filter(|last| subscription.notify_finalized && *last >= cursor.next_final)
-            && let Some(block) = self.newest_block(tx, cursor.next_final..last + 1).await?
+            && let Some((block, epoch)) =
+                self.end_of_first_epoch(tx, cursor.next_final..last + 1).await?
         {
-            let epochs = self.epochs(tx, &(block.number..block.number + 1)).await?;
-            return Ok(Backlog::Finalized(block, epochs.of(block.number)));
+            return Ok(Backlog::Finalized(block, epoch));
         }
 
-        let checkpoints = if subscription.events.is_empty() {
-            Vec::new()
-        } else {
-            read_checkpoints(tx, self.chain_id).await?
-        };
-        let ready = subscription
-            .ready(position, &checkpoints)
-            .map(|ready| ready.start.max(cursor.next_block)..ready.end);
+        let ready = ready.map(|ready| ready.start.max(cursor.next_block)..ready.end);
         let Some(mut range) = ready.filter(|range| !range.is_empty()) else {
             return Ok(Backlog::Empty);
         };
@@ -117,14 +126,40 @@ impl PgOutbox {
         Ok(blocks.into_values().collect())
     }
 
-    async fn newest_block(
+    /// The newest block of `range` that has the same epoch as its oldest. A `finalized` vouches for
+    /// the events of one epoch, so that it needs no reorg to have arrived before it.
+    async fn end_of_first_epoch(
         &self,
         tx: &mut Tx,
         range: Range<BlockNumber>,
+    ) -> Result<Option<(BlockRef, Epoch)>> {
+        let Some(oldest) = self.first_block(tx, range.clone(), "ASC").await? else {
+            return Ok(None);
+        };
+        let epoch = self.epochs(tx, &(oldest.number..oldest.number + 1)).await?.of(oldest.number);
+        let next_fork = query(
+            "SELECT min(fork_block) AS fork_block FROM reorgs
+             WHERE chain_id = $1 AND fork_block >= $2 AND fork_block < $3 AND epoch > $4",
+        )
+        .bind(int(self.chain_id.0))
+        .bind(int(oldest.number))
+        .bind(int(range.end))
+        .bind(int(epoch.0));
+        let next_fork: Option<u64> = next_fork.fetch_one(&mut **tx).await?.read("fork_block")?;
+        let end = next_fork.map_or(range.end, |fork| fork + 1);
+        Ok(self.first_block(tx, oldest.number..end, "DESC").await?.map(|block| (block, epoch)))
+    }
+
+    /// `order` is SQL.
+    async fn first_block(
+        &self,
+        tx: &mut Tx,
+        range: Range<BlockNumber>,
+        order: &str,
     ) -> Result<Option<BlockRef>> {
         let select = query(AssertSqlSafe(format!(
             "SELECT block_number, block_hash FROM {KNOWN_BLOCKS}
-             WHERE chain_id = $1 AND block_number >= $2 AND block_number < $3 ORDER BY block_number DESC LIMIT 1"
+             WHERE chain_id = $1 AND block_number >= $2 AND block_number < $3 ORDER BY block_number {order} LIMIT 1"
         )));
         let select = select.bind(int(self.chain_id.0)).bind(int(range.start)).bind(int(range.end));
         select.fetch_optional(&mut **tx).await?.as_ref().map(crate::chain::block_ref).transpose()

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use prism_domain::{
-    Address, BlockNumber, ChainId, Cursor, Delivery, Name, Position, StreamStart, StreamStatus,
-    Subscription, Watchlists,
+    Address, BlockNumber, ChainId, Cursor, Delivery, Name, Position, StoreIdentity, StreamStart,
+    StreamStatus, Subscription, Watchlists,
     ports::{Outbox, Page, StoreError, StreamRegistry},
 };
 use sqlx::postgres::PgRow;
@@ -16,6 +16,7 @@ use sqlx::postgres::PgRow;
 use crate::{
     Database,
     registry::read_network,
+    restore::read_identity,
     sql::{ReadColumn, Result, Statement, int, port, query},
 };
 
@@ -31,6 +32,7 @@ fn cursor(row: &PgRow) -> Result<Cursor> {
         next_block: row.read("next_block")?,
         first_block: row.read("first_block")?,
         next_final: row.read("next_final")?,
+        store_from: row.read("store_from")?,
         replays: row.read("replays")?,
     })
 }
@@ -62,8 +64,8 @@ impl PgOutbox {
             (StreamStart::Latest, None) => return Ok(false),
         };
         let insert = self.keyed(
-            "INSERT INTO stream_cursors (stream, chain_id, delivery, epoch, next_block, first_block, next_final)
-             VALUES ($1, $2, $3, $4, $5, $6, $5)
+            "INSERT INTO stream_cursors (stream, chain_id, delivery, epoch, next_block, first_block, next_final, store_from)
+             VALUES ($1, $2, $3, $4, $5, $6, $5, $5)
              ON CONFLICT (stream, chain_id) DO UPDATE SET delivery = $3",
         );
         let insert = insert.bind(subscription.delivery.as_str()).bind(int(position.epoch.0));
@@ -82,23 +84,26 @@ impl Outbox for PgOutbox {
         port(async {
             loop {
                 let mut tx = self.database.snapshot().await?;
+                // In the page's own snapshot, so that nothing restored goes out as the old store's.
+                let Some(store) = read_identity(&mut tx).await? else {
+                    drop(tx);
+                    self.database.notice_restore().await?;
+                    continue;
+                };
                 let position = read_network(&mut tx, self.chain_id).await?.position;
                 let select = self.keyed(
-                    "SELECT c.*, id::text AS store_id FROM stream_cursors c, store_identity
-                     WHERE stream = $1 AND chain_id = $2 AND delivery = $3",
+                    "SELECT * FROM stream_cursors WHERE stream = $1 AND chain_id = $2 AND delivery = $3",
                 );
                 if let Some(row) =
                     select.bind(subscription.delivery.as_str()).fetch_optional(&mut *tx).await?
                 {
                     let cursor = cursor(&row)?;
+                    let ready = self.ready(&mut tx, subscription, &position).await?;
+                    let first_stored = ready.as_ref().map_or(cursor.next_block, |it| it.start);
+                    let store_from = cursor.store_from.max(first_stored);
                     let backlog =
-                        self.backlog(&mut tx, subscription, &position, cursor, blocks).await?;
-                    return Ok(Some(Page {
-                        store_id: row.read("store_id")?,
-                        position,
-                        cursor,
-                        backlog,
-                    }));
+                        self.backlog(&mut tx, subscription, &position, cursor, ready, blocks).await?;
+                    return Ok(Some(Page { store, store_from, position, cursor, backlog }));
                 }
                 drop(tx);
                 if !self.open(subscription, &position).await? {
@@ -147,7 +152,7 @@ impl Outbox for PgOutbox {
 
     async fn advance(&self, from: Cursor, to: Cursor) -> Result<(), StoreError> {
         let mut update = self.keyed(
-            "UPDATE stream_cursors SET epoch = $7, next_block = $8, next_final = $9, failures = 0, error = NULL
+            "UPDATE stream_cursors SET epoch = $7, next_block = $8, next_final = $9, store_from = $10, failures = 0, error = NULL
              WHERE stream = $1 AND chain_id = $2 AND (replays, epoch, next_block, next_final) = ($3, $4, $5, $6)",
         );
         for value in [
@@ -158,6 +163,7 @@ impl Outbox for PgOutbox {
             to.epoch.0,
             to.next_block,
             to.next_final,
+            to.store_from,
         ] {
             update = update.bind(int(value));
         }
@@ -172,7 +178,8 @@ impl Outbox for PgOutbox {
     async fn replay(&self, block: BlockNumber) -> Result<(), StoreError> {
         let update = self.keyed(
             "UPDATE stream_cursors
-             SET next_block = $3, first_block = least(first_block, $3), next_final = least(next_final, $3), replays = replays + 1
+             SET next_block = $3, first_block = least(first_block, $3), next_final = least(next_final, $3),
+                 store_from = least(store_from, $3), replays = replays + 1
              WHERE stream = $1 AND chain_id = $2",
         );
         Ok(self.database.execute_or_conflict(update.bind(int(block))).await?)
@@ -185,14 +192,8 @@ impl StreamRegistry for Database {
         Arc::new(PgOutbox { database: self.clone(), stream: stream.clone(), chain_id })
     }
 
-    async fn store_id(&self) -> Result<String, StoreError> {
-        port(async {
-            query("SELECT id::text FROM store_identity")
-                .fetch_one(&mut *self.snapshot().await?)
-                .await?
-                .read("id")
-        })
-        .await
+    async fn identity(&self) -> Result<StoreIdentity, StoreError> {
+        Ok(self.notice_restore().await?)
     }
 
     async fn stream_statuses(&self) -> Result<Vec<StreamStatus>, StoreError> {
