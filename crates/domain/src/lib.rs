@@ -53,6 +53,7 @@ pub use self::{
     roster::{Attendance, Duty, Instance, InstanceId, Lease, Roster},
     stream::{
         AddressSet, ArgCondition, Composer, Cursor, Delivery, Event, Filter, Relay, RelayError,
-        Relayed, StoredBlock, StreamStart, StreamStatus, Subscription, Watchlists, format_time,
+        Relayed, StoreIdentity, StoreName, StoredBlock, StreamStart, StreamStatus, Subscription,
+        Watchlists, format_time,
     },
 };

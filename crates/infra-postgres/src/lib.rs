@@ -15,6 +15,7 @@ mod outbox;
 mod private;
 mod queries;
 mod registry;
+mod restore;
 mod sql;
 mod transaction;
 

@@ -17,6 +17,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("contracts", include_str!("../migrations/0002_contracts.sql")),
     ("streams", include_str!("../migrations/0003_streams.sql")),
     ("leases", include_str!("../migrations/0004_leases.sql")),
+    ("restores", include_str!("../migrations/0005_restores.sql")),
 ];
 
 impl Database {

@@ -13,12 +13,14 @@ mod chain;
 mod consumer;
 mod expected;
 mod node;
+mod sim_sink;
 mod sink_contract;
 mod source_contract;
 
 pub use chain::{Branch, SimBlock, SimChain, SimEvent, SimTx, Traffic};
-pub use consumer::{Consumer, SimSink};
+pub use consumer::Consumer;
 pub use expected::{Row, Tables};
 pub use node::{BatchRefusal, Effect, Fault, SimNode};
+pub use sim_sink::SimSink;
 pub use sink_contract::{Destination, check_sink};
 pub use source_contract::check_source;

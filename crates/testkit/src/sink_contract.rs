@@ -42,7 +42,7 @@ pub trait Destination {
 /// If the sink fails any of that.
 pub async fn check_sink(sink: &dyn Sink, destination: &mut dyn Destination) {
     let (network, max_bytes) = ("test".parse().expect("it is a name"), sink.max_message_bytes());
-    let composer = Composer { scope: "suite".into(), network, chain_id: ChainId(1), max_bytes };
+    let composer = Composer { max_bytes, ..Composer::new(network, ChainId(1)) };
     let mut suite =
         Suite { sink, destination, composer, epoch: 0, next_block: 0, acknowledged: Vec::new() };
     suite.check_order().await;

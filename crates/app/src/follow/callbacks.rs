@@ -43,12 +43,11 @@ impl Callbacks {
         if self.list.is_empty() {
             return Ok(None);
         }
-        let scope = format!("{} on_reorg", self.streams.store_id().await?);
+        let store = self.streams.identity().await?;
         let composer = Composer {
-            scope,
-            network: network.name.clone(),
-            chain_id: network.chain_id,
-            max_bytes: usize::MAX,
+            scope: format!("{} on_reorg", store.id),
+            store: store.name,
+            ..Composer::new(network.name.clone(), network.chain_id)
         };
         if self.done.0 != reorg.epoch {
             self.done = (reorg.epoch, 0);

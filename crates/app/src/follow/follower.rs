@@ -239,10 +239,11 @@ impl Follower {
         if std::mem::replace(&mut self.counted, reorg.epoch) != reorg.epoch {
             self.tally.reorg(&reorg);
         }
+        let epoch = reorg.epoch;
         if let Some(failure) = self.callbacks.run(&self.spec, reorg).await? {
             return Ok((Condition { endpoint: None, ..self.waiting(failure) }, Pace::Retry));
         }
-        self.store.settle(Epoch(settled.0 + 1)).await?;
+        self.store.settle(epoch).await?;
         self.synchronize().await?;
         Ok((Activity::Following.into(), Pace::Now))
     }

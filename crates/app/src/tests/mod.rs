@@ -1,6 +1,7 @@
 //! The real follower, adapters and database against the simulated node, one step at a time.
 
 mod abi_values;
+mod backup;
 mod builder;
 mod contracts;
 mod expected_events;
@@ -10,9 +11,11 @@ mod manual;
 mod providers;
 mod quirks;
 mod reorgs;
+mod restores;
 mod simulation;
 mod store;
 mod story;
+mod stream_rule;
 mod streams;
 #[path = "../../tests/support/mod.rs"]
 mod support;

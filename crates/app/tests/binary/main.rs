@@ -14,6 +14,8 @@ mod providers;
 mod recorded;
 #[cfg(feature = "webhook")]
 mod replicas;
+#[cfg(all(feature = "webhook", feature = "csv"))]
+mod restores;
 mod running;
 mod servers;
 mod sinks;

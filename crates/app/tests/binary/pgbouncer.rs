@@ -21,7 +21,11 @@ pub(crate) struct PgBouncer {
 
 impl PgBouncer {
     pub(crate) async fn start(db: &TestDatabase) -> Self {
-        let (mut url, port) = (reqwest::Url::parse(&db.url).unwrap(), free_port());
+        Self::in_front_of(&db.url).await
+    }
+
+    pub(crate) async fn in_front_of(database_url: &str) -> Self {
+        let (mut url, port) = (reqwest::Url::parse(database_url).unwrap(), free_port());
         let folder =
             tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir().unwrap();
         let (config, users) = (folder.path().join("config.ini"), folder.path().join("users"));

@@ -10,7 +10,7 @@ impl fmt::Display for ChainId {
     }
 }
 
-/// How many reorgs a network has been through.
+/// How many reorgs a network has been through. It jumps ahead when the database is restored.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Epoch(pub u64);
 

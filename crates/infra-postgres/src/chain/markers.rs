@@ -17,6 +17,7 @@ impl ChainMarkers for PgChain {
         port(async {
             let segment =
                 Segment::link(vec![BlockRows::new(header.clone())]).ok_or(StoreError::Conflict)?;
+            self.database.notice_restore().await?;
             let mut tx = self.database.write().await?;
             let network = lock_network(&mut tx, self.chain_id).await?;
             if network.position.tip != from
@@ -35,6 +36,8 @@ impl ChainMarkers for PgChain {
     }
 
     async fn finalize(&self, number: BlockNumber, tip: BlockRef) -> Result<(), StoreError> {
+        // A restore's reorg forks at the finalized block as it was restored.
+        self.database.notice_restore().await?;
         Ok(self.database.execute_or_conflict(self.raise_finalized(number, tip)).await?)
     }
 
