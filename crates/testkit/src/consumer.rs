@@ -16,7 +16,7 @@ pub struct Consumer {
     /// Whether its stream has `delivery: finalized`, so that every event is final.
     pub(crate) all_final: bool,
     ids: HashSet<String>,
-    blocks: BTreeMap<(Version, BlockNumber), Block>,
+    blocks: BTreeMap<(Version, BlockNumber, B256), Events>,
     retractions: BTreeSet<Retraction>,
     /// The highest block that a `finalized` has named, for each version.
     finalized: BTreeMap<Version, BlockNumber>,
@@ -29,12 +29,8 @@ struct Version {
     epoch: u64,
 }
 
-#[derive(Debug, Clone)]
-struct Block {
-    hash: B256,
-    /// By key: the table and the row.
-    events: BTreeMap<String, (String, Row)>,
-}
+/// By key: the table and the row.
+type Events = BTreeMap<String, (String, Row)>;
 
 /// Takes back the blocks of lower versions, from `first_block` on.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,7 +44,8 @@ struct Retraction {
 struct Held<'a> {
     version: &'a Version,
     number: BlockNumber,
-    block: &'a Block,
+    hash: B256,
+    events: &'a Events,
     is_final: bool,
 }
 
@@ -60,7 +57,7 @@ impl Consumer {
     /// Applies one message.
     ///
     /// # Panics
-    /// If it is not a message, or gives a block of one version a second hash.
+    /// If it is not a message.
     pub fn receive(&mut self, body: &str) {
         let message: Value = serde_json::from_str(body).expect("a message is JSON");
         self.received.push(message.clone());
@@ -76,9 +73,9 @@ impl Consumer {
         }
         match message["type"].as_str() {
             Some("events") => {
-                let block = self.block(version(number("epoch")), &message);
+                let events = self.block(version(number("epoch")), &message);
                 for event in message["events"].as_array().into_iter().flatten() {
-                    block.events.insert(text(&event["key"]), row(&message, event));
+                    events.insert(text(&event["key"]), row(&message, event));
                 }
             }
             Some("reorg") => {
@@ -105,7 +102,7 @@ impl Consumer {
         let mut held: Vec<_> = self.held().collect();
         held.sort_by_key(|it| (it.is_final, it.version));
         let mut by_key = BTreeMap::new();
-        held.iter().for_each(|it| by_key.extend(&it.block.events));
+        held.iter().for_each(|it| by_key.extend(it.events));
         let mut tables = Tables::default();
         by_key.values().for_each(|(table, row)| tables.insert(table, row.clone()));
         tables
@@ -115,7 +112,7 @@ impl Consumer {
     /// `finalized` has named. A height is there twice if it was given two hashes.
     #[doc(hidden)]
     pub fn final_blocks(&self) -> Vec<BlockRef> {
-        let blocks = self.held().filter(|it| it.is_final).map(|it| (it.number, it.block.hash));
+        let blocks = self.held().filter(|it| it.is_final).map(|it| (it.number, it.hash));
         BTreeSet::from_iter(blocks)
             .into_iter()
             .map(|(number, hash)| BlockRef { number, hash })
@@ -127,13 +124,10 @@ impl Consumer {
         self.received.iter().filter(|message| message["type"] == kind).collect()
     }
 
-    fn block(&mut self, version: Version, message: &Value) -> &mut Block {
+    fn block(&mut self, version: Version, message: &Value) -> &mut Events {
         let number = message["block_number"].as_u64().expect("it is a number");
         let hash = text(&message["block_hash"]).parse().expect("it is a hash");
-        let entry = self.blocks.entry((version, number));
-        let block = entry.or_insert(Block { hash, events: BTreeMap::new() });
-        assert_eq!(block.hash, hash, "block {number} has two hashes in one store and epoch");
-        block
+        self.blocks.entry((version, number, hash)).or_default()
     }
 
     fn finalize(&mut self, version: Version, number: BlockNumber) {
@@ -150,14 +144,14 @@ impl Consumer {
     }
 
     fn held(&self) -> impl Iterator<Item = Held<'_>> {
-        self.blocks.iter().filter_map(|((version, number), block)| {
+        self.blocks.iter().filter_map(|((version, number, hash), events)| {
             let is_final = self.all_final || self.finalized.get(version) >= Some(number);
             let retracted = self.retractions.iter().any(|it| {
                 it.version > *version
                     && it.first_block <= *number
                     && (it.even_if_final || !is_final)
             });
-            (!retracted).then_some(Held { version, number: *number, block, is_final })
+            (!retracted).then_some(Held { version, number: *number, hash: *hash, events, is_final })
         })
     }
 }
