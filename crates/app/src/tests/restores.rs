@@ -44,8 +44,10 @@ async fn each_restore_of_one_backup_is_a_later_store_that_resends_what_was_not_f
         story.settle().await;
     }
     assert_eq!(outline_of_later_stores(&story), "restore>6 7 8 9 | restore>6 7 8 9");
-    let received = story.sink(0).consumer().received;
-    assert!(received.is_sorted_by_key(|it| (it["store"].as_str(), it["epoch"].as_u64())));
+    let consumer = story.sink(0).consumer();
+    // The blocks below the fork are not sent again, so no later store may claim them.
+    assert_eq!(consumer.tables(), Tables::expected(story.node.chain().blocks()).only(&["blocks"]));
+    assert!(consumer.received.is_sorted_by_key(|it| (it["store"].as_str(), it["epoch"].as_u64())));
 }
 
 #[tokio::test]
