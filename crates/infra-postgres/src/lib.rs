@@ -17,6 +17,7 @@ mod outbox;
 mod private;
 mod queries;
 mod registry;
+mod restore;
 mod sql;
 mod transaction;
 

@@ -19,6 +19,8 @@ mod release_1;
 #[cfg(feature = "webhook")]
 mod replicas;
 mod reth_recorded;
+#[cfg(all(feature = "webhook", feature = "csv"))]
+mod restores;
 mod running;
 mod servers;
 mod sinks;
