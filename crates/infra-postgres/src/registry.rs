@@ -67,6 +67,24 @@ async fn read_networks(tx: &mut Tx) -> Result<Vec<StoredNetwork>> {
         .collect()
 }
 
+fn is_unused(stored: &StoredNetwork) -> bool {
+    stored.position.tip.is_none() && stored.position.epoch == Epoch(0)
+}
+
+pub(crate) fn refuse_other_index(
+    stored: &StoredNetwork,
+    spec: &NetworkSpec,
+) -> Result<(), StoreError> {
+    if is_unused(stored) || stored.spec.index == spec.index {
+        return Ok(());
+    }
+    Err(StoreError::Refused(format!(
+        "network `{}` was indexed with {}, and the config now has {}. Change it back, \
+         or index afresh into another database or `database.schema`",
+        spec.name, stored.spec.index, spec.index
+    )))
+}
+
 #[async_trait]
 impl NetworkRegistry for Database {
     async fn networks(&self) -> Result<Vec<StoredNetwork>, StoreError> {
@@ -91,15 +109,8 @@ impl NetworkRegistry for Database {
             bound(insert, spec.start_block).execute(&mut *tx).await?;
 
             let stored = lock_network(&mut tx, spec.chain_id).await?;
-            let unused = stored.position.tip.is_none() && stored.position.epoch == Epoch(0);
-            if !unused && stored.spec.index != spec.index {
-                return Err(StoreError::Refused(format!(
-                    "network `{}` was indexed with {}, and the config now has {}. Change it back, \
-                     or index afresh into another database or `database.schema`",
-                    spec.name, stored.spec.index, spec.index
-                ))
-                .into());
-            }
+            refuse_other_index(&stored, spec)?;
+            let unused = is_unused(&stored);
             let update = "UPDATE networks SET name = $2, start_block = $3, indexed_tables = $4,
                 large_transfer_threshold = $5::numeric, window_size = $6 WHERE chain_id = $1";
             let start_block = if unused { spec.start_block } else { stored.spec.start_block };

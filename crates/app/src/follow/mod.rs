@@ -22,7 +22,7 @@ pub(crate) use follower::{Follower, Wiring};
 pub(crate) use pacing::{Backoff, Complaints, Pace, patiently};
 use polling::Polling;
 pub(crate) use progress::{Progress, failure_condition};
-pub(crate) use registration::{ChainClaims, register};
+pub(crate) use registration::{ChainClaims, register, resolve};
 use report::persist;
 pub(crate) use report::{Meter, display};
 pub(crate) use signals::Inbox;

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use prism_domain::{
-    ChainId, Epoch, Name, NetworkSpec,
+    ChainId, Epoch, Name, NetworkSpec, StoredNetwork,
     ports::{ChainSource, NetworkRegistry, StoreError},
 };
 use tokio::sync::Mutex;
@@ -22,8 +22,29 @@ pub(crate) async fn register(
     registry: &dyn NetworkRegistry,
     claims: &ChainClaims,
 ) -> Result<NetworkSpec, Error> {
+    let spec = resolve(network, source, &registry.networks().await?, claims).await?;
+    let chain_id = spec.chain_id;
+    let registered = async {
+        registry.register(&spec).await?;
+        for contract in &network.contracts {
+            registry.chain(chain_id).register_contract(&contract.definition, false).await?;
+        }
+        Ok(())
+    };
+    match registered.await {
+        Err(StoreError::Refused(message)) => Err(Error::Usage(message)),
+        outcome => Ok(outcome.map(|()| spec)?),
+    }
+}
+
+/// Finds a network's chain and start block, and writes nothing.
+pub(crate) async fn resolve(
+    network: &Network,
+    source: &dyn ChainSource,
+    stored: &[StoredNetwork],
+    claims: &ChainClaims,
+) -> Result<NetworkSpec, Error> {
     let name = &network.name;
-    let stored = registry.networks().await?;
     let stored_id =
         stored.iter().find(|stored| stored.spec.name == *name).map(|stored| stored.spec.chain_id);
     if let Some((stored, configured)) = stored_id.zip(network.chain_id).filter(|(a, b)| a != b) {
@@ -62,22 +83,11 @@ pub(crate) async fn register(
             "network `{name}` starts at block {start_block}, above its end block {end}; set `start_block` or --from"
         )));
     }
-    let spec = NetworkSpec {
+    Ok(NetworkSpec {
         name: name.clone(),
         chain_id,
         start_block,
         index: network.index,
         window_size: network.window_size,
-    };
-    let registered = async {
-        registry.register(&spec).await?;
-        for contract in &network.contracts {
-            registry.chain(chain_id).register_contract(&contract.definition, false).await?;
-        }
-        Ok(())
-    };
-    match registered.await {
-        Err(StoreError::Refused(message)) => Err(Error::Usage(message)),
-        outcome => Ok(outcome.map(|()| spec)?),
-    }
+    })
 }
