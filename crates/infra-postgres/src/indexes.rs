@@ -6,6 +6,7 @@ use sqlx::{AssertSqlSafe, Connection, raw_sql};
 use crate::{
     Database,
     database::UNSYNCED,
+    locks::{LockWait, try_lock},
     sql::{Result, query},
 };
 
@@ -23,32 +24,60 @@ impl Database {
         builds.buffer_unordered(PARALLEL_BUILDS).try_collect().await
     }
 
-    /// Builds the index `name` afresh, while its table is written to. `definition` is what follows
-    /// `CREATE INDEX`. Both have to name their schemas. No lease fences this, and from a former
-    /// owner it is harmless.
-    pub(crate) async fn build_concurrently(&self, name: &str, definition: &str) -> Result<()> {
+    /// Builds the index `name` afresh, while `table` is written to. `definition` is what follows
+    /// `CREATE INDEX`. All have to name their schemas. No lease fences this, and from a former
+    /// owner it is harmless. It waits for every older transaction, such as a backup's.
+    pub(crate) async fn build_concurrently(
+        &self,
+        table: &str,
+        name: &str,
+        definition: &str,
+    ) -> Result<()> {
+        let mut wait = LockWait::new(self, format!("building the index {name}"));
         let mut session = self.session().await?;
+        // An interrupted build leaves an index that is not valid.
+        let statements = [
+            format!("DROP INDEX CONCURRENTLY IF EXISTS {name}"),
+            format!("CREATE INDEX CONCURRENTLY {definition}"),
+        ];
         let build = async {
-            // An interrupted build leaves an index that is not valid.
-            let drop = format!("DROP INDEX CONCURRENTLY IF EXISTS {name}");
-            raw_sql(AssertSqlSafe(drop)).execute(&mut session).await?;
-            let create = format!("CREATE INDEX CONCURRENTLY {definition}");
-            raw_sql(AssertSqlSafe(create)).execute(&mut session).await
+            for statement in statements.clone() {
+                raw_sql(AssertSqlSafe(statement)).execute(&mut session).await?;
+            }
+            Ok(())
         };
-        let outcome = build.await;
+        let outcome = tokio::select! {
+            outcome = build => outcome,
+            never = wait.watch(&statements) => match never {},
+        };
         drop(session.close().await);
         match outcome {
-            Ok(_) => Ok(()),
+            Ok(()) => Ok(()),
             // Behind a pooler, only a transaction can lift the role's time limits.
             Err(sqlx::Error::Database(error))
                 if error.code().is_some_and(|code| TIMED_OUT.contains(&&*code)) =>
             {
                 let cause = error.message();
                 tracing::warn!("building {name} again, while writes to its table wait: {cause}");
-                self.run_unsynced(format!("DROP INDEX IF EXISTS {name}")).await?;
+                self.drop_index(table, name, &mut wait).await?;
                 self.run_unsynced(format!("CREATE INDEX {definition}")).await
             }
             Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn drop_index(&self, table: &str, name: &str, wait: &mut LockWait<'_>) -> Result<()> {
+        let tables = [table.to_owned()];
+        loop {
+            let mut tx = self.write_with(UNSYNCED).await?;
+            if try_lock(&mut tx, &tables).await? {
+                query(AssertSqlSafe(format!("DROP INDEX IF EXISTS {name}")))
+                    .execute(&mut *tx)
+                    .await?;
+                return Ok(tx.commit().await?);
+            }
+            drop(tx);
+            wait.pause(&tables).await?;
         }
     }
 

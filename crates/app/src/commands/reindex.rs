@@ -29,7 +29,9 @@ pub(super) async fn run(
     if !args.yes {
         confirm(
             terminal,
-            format!("This drops the tables of `{name}`, and creates them empty from the config."),
+            format!(
+                "This empties the tables of `{name}`, and takes its definition from the config."
+            ),
         )
         .await?;
     }

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, ops::RangeInclusive, sync::Arc};
 
 use prism_domain::{
     BlockNumber, BlockRef, ChainError, Children, Condition, ContractBatch, Epoch, Position,
-    ports::{ChainSource, ChainStore, SourceError, SourceFault, StoreError},
+    ports::{ChainSource, ChainStore, Generation, SourceError, SourceFault, StoreError},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -12,6 +12,7 @@ use super::{
     Span, Tracked,
     children::ChildCache,
     fetch::{PRELUDE, fetch_batch, witness_from},
+    indexing::Indexing,
 };
 use crate::follow::{Pace, Tally, failure_condition};
 
@@ -25,7 +26,7 @@ pub(crate) struct ContractProgress {
     /// Its start, and the first block that its tables don't cover, as of `epoch`.
     pub covered: std::ops::Range<BlockNumber>,
     pub epoch: Epoch,
-    /// Whether it has caught up, and has its indexes.
+    /// Whether it has caught up. With an end block, it also has to have its indexes.
     pub level: bool,
     /// Whether its safe distance keeps it from the end block.
     pub short_of_end: bool,
@@ -39,7 +40,10 @@ pub(crate) struct CatchUp {
     end_block: Option<BlockNumber>,
     source: Arc<dyn ChainSource>,
     store: Arc<dyn ChainStore>,
+    /// What the queue and the indexes belong to.
+    generation: Generation,
     children: ChildCache,
+    indexing: Indexing,
     span: Span,
     tally: Arc<Tally>,
     /// The ranges being fetched ahead, in order. One that fails or is cut short leaves a gap.
@@ -57,8 +61,21 @@ impl CatchUp {
         store: Arc<dyn ChainStore>,
         tally: Arc<Tally>,
     ) -> Self {
-        let (children, span, queue, prelude, progress) = <_>::default();
-        Self { tracked, end_block, source, store, children, span, tally, queue, prelude, progress }
+        let (generation, children, indexing, span, queue, prelude, progress) = <_>::default();
+        Self {
+            tracked,
+            end_block,
+            source,
+            store,
+            generation,
+            children,
+            indexing,
+            span,
+            tally,
+            queue,
+            prelude,
+            progress,
+        }
     }
 
     /// Commits at most one batch. Dropping it at any point loses nothing.
@@ -77,17 +94,22 @@ impl CatchUp {
 
     async fn advance(&mut self) -> Result<Pace, ChainError> {
         let Tracked { contract, fingerprint, distance } = self.tracked.clone();
-        let (position, checkpoints) = self.store.checkpoints().await?;
+        let (position, checkpoints) = self.store.checkpoints_with_generations().await?;
         let checkpoint = checkpoints
             .iter()
-            .find(|it| it.contract == contract.name && *it.fingerprint == *fingerprint);
-        let checkpoint = checkpoint.ok_or_else(|| {
+            .find(|(it, _)| it.contract == contract.name && *it.fingerprint == *fingerprint);
+        let &(ref checkpoint, generation) = checkpoint.ok_or_else(|| {
             StoreError::Refused(
                 "it was reindexed with another definition; restart prism with that config".into(),
             )
         })?;
         let next = checkpoint.next_block;
-        if position.epoch != self.progress.epoch
+        let is_reindexed = std::mem::replace(&mut self.generation, generation) != generation;
+        if is_reindexed {
+            (self.indexing, self.progress.level) = (Indexing::Due, false);
+        }
+        if is_reindexed
+            || position.epoch != self.progress.epoch
             || self.queue.front().is_some_and(|(range, _)| *range.start() < next)
             || checkpoint.next_block < self.progress.covered.end
         {
@@ -106,14 +128,16 @@ impl CatchUp {
         self.progress.short_of_end = distance > 0 && self.end_block.is_some_and(|end| goal <= end);
         self.progress.level &= next + CAUGHT_UP_WITHIN >= goal;
         if next >= reach {
-            if !self.progress.level && position.tip.is_some() && next + CAUGHT_UP_WITHIN >= goal {
-                self.store.finish_catching_up(&contract).await?;
-                self.progress.level = true;
+            if position.tip.is_none() || next + CAUGHT_UP_WITHIN < goal {
+                return Ok(Pace::Poll);
             }
-            return Ok(Pace::Poll);
+            let is_indexed = self.indexing.advance(&self.store, &contract).await?;
+            self.progress.level = is_indexed || self.end_block.is_none();
+            return Ok(if is_indexed { Pace::Poll } else { Pace::Soon });
         }
 
-        let known = self.children.at(&*self.store, &contract, position.epoch, checkpoint).await?;
+        let history = (position.epoch, generation);
+        let known = self.children.at(&*self.store, &contract, history, checkpoint).await?;
         self.fill_queue(next..reach, &known, witness_from(&position));
         let Some((asked, fetch)) = self.queue.pop_front() else { return Ok(Pace::Poll) };
         let batch = fetch
@@ -121,7 +145,7 @@ impl CatchUp {
             .map_err(|panic| self.fault(SourceFault::Unavailable(panic.to_string())))??;
         self.span.adjust(&asked, &batch);
         self.tie_to_first_block(&batch, &position).await?;
-        self.store.commit(&batch, position.epoch).await?;
+        self.store.commit_in_generation(&batch, position.epoch, generation).await?;
         self.tally.events(&batch);
         self.progress.covered.end = batch.range.end() + 1;
         Ok(Pace::Now)

@@ -6,6 +6,7 @@
 mod catch_up;
 mod children;
 mod fetch;
+mod indexing;
 mod span;
 mod writer;
 

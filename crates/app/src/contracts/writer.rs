@@ -55,24 +55,24 @@ impl Writer {
     }
 
     async fn append_with_riders(&self, segment: &Segment) -> Result<(), StoreError> {
-        let (position, checkpoints) = self.store.checkpoints().await?;
-        let mut batches = Vec::new();
+        let (position, checkpoints) = self.store.checkpoints_with_generations().await?;
+        let (mut batches, mut generations) = (Vec::new(), Vec::new());
         for (Tracked { contract, fingerprint, distance }, cache) in &self.riders {
             let checkpoint = checkpoints
                 .iter()
-                .find(|it| it.contract == contract.name && *it.fingerprint == **fingerprint);
+                .find(|(it, _)| it.contract == contract.name && *it.fingerprint == **fingerprint);
             let safe = if *distance == 0 {
                 Some(u64::MAX)
             } else {
                 position.head.and_then(|head| head.checked_sub(*distance))
             };
-            let Some((checkpoint, safe)) = checkpoint.zip(safe) else { continue };
+            let Some(((checkpoint, generation), safe)) = checkpoint.zip(safe) else { continue };
             let range = checkpoint.next_block..=safe.min(segment.tip().number);
             if range.is_empty() || checkpoint.next_block < segment.first().number {
                 continue;
             }
-            let known =
-                cache.lock().await.at(&*self.store, contract, position.epoch, checkpoint).await?;
+            let history = (position.epoch, *generation);
+            let known = cache.lock().await.at(&*self.store, contract, history, checkpoint).await?;
             let (mut children, mut blocks) = (Children::default(), Vec::new());
             for rows in segment.blocks().iter().filter(|rows| range.contains(&rows.header.number)) {
                 let misfits =
@@ -89,6 +89,7 @@ impl Writer {
                         .keeping(misfits),
                 );
             }
+            generations.push(*generation);
             batches.push(ContractBatch {
                 contract: contract.name.clone(),
                 fingerprint: fingerprint.clone(),
@@ -97,7 +98,7 @@ impl Writer {
                 children,
             });
         }
-        self.store.append_with(segment, &batches, position.epoch).await?;
+        self.store.append_in_generations(segment, &batches, position.epoch, &generations).await?;
         batches.iter().for_each(|batch| self.tally.events(batch));
         Ok(())
     }

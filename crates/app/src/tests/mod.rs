@@ -9,6 +9,7 @@ mod leases;
 mod manual;
 mod providers;
 mod quirks;
+mod reindex;
 mod reorgs;
 mod simulation;
 mod store;

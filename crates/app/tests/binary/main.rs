@@ -27,3 +27,4 @@ mod streams;
 #[path = "../support/mod.rs"]
 mod support;
 mod tls;
+mod upkeep;

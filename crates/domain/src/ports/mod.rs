@@ -22,7 +22,7 @@ pub use self::{
 // The builder takes no store, so only prism's own crates implement these.
 #[doc(hidden)]
 pub use self::{
-    contract::ContractStore,
+    contract::{ContractStore, Generation},
     lease::{CHECK_IN_PERIOD, LEASE_TERM, Membership, Store},
     query::{FoundReorg, FoundRow, Listing, Monitor, Queries, ReorgQuery, RowKey, RowQuery},
     store::{BlockWriter, ChainAudit, ChainMarkers, ChainStore, NetworkRegistry, ReorgLog},

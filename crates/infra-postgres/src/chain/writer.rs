@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use futures_util::future::poll_immediate;
 use prism_domain::{
     Address, BlockRef, ContractBatch, Epoch, IndexSettings, Segment, StoredNetwork,
-    ports::{BlockWriter, StoreError},
+    ports::{BlockWriter, Generation, StoreError},
 };
 use tokio::{sync::MutexGuard, task::coop::unconstrained};
 
@@ -72,6 +72,7 @@ impl PgChain {
         segment: &Segment,
         contracts: &[ContractBatch],
         epoch: Option<Epoch>,
+        generations: &[Generation],
     ) -> Result<()> {
         let (mut tx, mut turn, loaded) = self.take_turn(segment).await?;
         let StoredNetwork { spec, position } = lock_network(&mut tx, self.chain_id).await?;
@@ -91,8 +92,8 @@ impl PgChain {
         };
         additions.write(&mut tx).await?;
         *turn = additions.addresses();
-        for batch in contracts {
-            self.store_batch(&mut tx, batch).await?;
+        for (at, batch) in contracts.iter().enumerate() {
+            self.store_batch(&mut tx, batch, generations.get(at).copied()).await?;
         }
         self.move_tip(&mut tx, Some(tip)).await?;
         tx.commit().await?;
@@ -108,6 +109,6 @@ impl PgChain {
 #[async_trait]
 impl BlockWriter for PgChain {
     async fn append(&self, segment: &Segment) -> Result<(), StoreError> {
-        Ok(self.write_segment(segment, &[], None).await?)
+        Ok(self.write_segment(segment, &[], None, &[]).await?)
     }
 }

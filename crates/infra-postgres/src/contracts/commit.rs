@@ -1,18 +1,40 @@
 //! Writing a contract's batch.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
-use prism_domain::{B256, ContractBatch, Position, ports::StoreError};
+use prism_domain::{
+    B256, ContractBatch, Epoch, Position,
+    ports::{Generation, StoreError},
+};
+use sqlx::AssertSqlSafe;
 
+use super::{layout::column_list, tables::generation};
 use crate::{
     chain::PgChain,
     copy::{Copy, Field, Time},
+    registry::lock_network,
     sql::{ReadColumn, Result, Tx, int, query},
 };
 
 impl PgChain {
+    pub(super) async fn commit_batch(
+        &self,
+        batch: &ContractBatch,
+        epoch: Epoch,
+        generation: Option<Generation>,
+    ) -> Result<()> {
+        let mut tx = self.database.write().await?;
+        let position = lock_network(&mut tx, self.chain_id).await?.position;
+        if position.epoch != epoch || *batch.range.end() >= position.next_block() {
+            return Err(StoreError::Conflict.into());
+        }
+        self.tie_to_blocks(&mut tx, batch, &position).await?;
+        self.store_batch(&mut tx, batch, generation).await?;
+        Ok(tx.commit().await?)
+    }
+
     /// Checks the batch's blocks against the stored hashes, and stores those that have none.
-    pub(super) async fn tie_to_blocks(
+    async fn tie_to_blocks(
         &self,
         tx: &mut Tx,
         batch: &ContractBatch,
@@ -69,33 +91,44 @@ impl PgChain {
         copy.finish().await
     }
 
-    pub(crate) async fn store_batch(&self, tx: &mut Tx, batch: &ContractBatch) -> Result<()> {
+    pub(crate) async fn store_batch(
+        &self,
+        tx: &mut Tx,
+        batch: &ContractBatch,
+        made_in: Option<Generation>,
+    ) -> Result<()> {
         let (chain_id, contract) = (self.chain_id.0, batch.contract.as_str());
         let raw_logs = || {
             batch.blocks.iter().flat_map(|block| block.raw_logs.iter().map(move |raw| (block, raw)))
         };
-        let advance = query(
+        let advance = query(AssertSqlSafe(format!(
             "UPDATE contracts SET next_block = $5 + 1, undecoded_logs = undecoded_logs + $6
-             WHERE name = $1 AND chain_id = $2 AND definition = $3 AND next_block = $4",
-        )
+             WHERE name = $1 AND chain_id = $2 AND definition = $3 AND next_block = $4
+               AND ($7::bigint IS NULL OR $7 = {})",
+            generation("$8"),
+        )))
         .bind(contract)
         .bind(self.id())
         .bind(&*batch.fingerprint)
         .bind(int(*batch.range.start()))
         .bind(int(*batch.range.end()))
-        .bind(raw_logs().filter(|(_, raw)| !raw.decoded).count() as i64);
+        .bind(raw_logs().filter(|(_, raw)| !raw.decoded).count() as i64)
+        .bind(made_in.map(|Generation(number)| int(number)))
+        .bind(self.database.events_schema());
         if advance.execute(&mut **tx).await?.rows_affected() != 1 {
             return Err(StoreError::Conflict.into());
         }
 
-        let tables: BTreeSet<_> = batch
+        let tables: BTreeMap<_, _> = batch
             .blocks
             .iter()
             .flat_map(|block| &block.events)
-            .map(|row| row.event.table())
+            .map(|row| (row.event.table(), &row.event))
             .collect();
-        for table in tables {
-            let mut copy = Copy::start(tx, &self.database.event_table(table)).await?;
+        for (table, event) in tables {
+            // A column that a reindex added comes last, wherever the event has it.
+            let target = format!("{} ({})", self.database.event_table(table), column_list(event));
+            let mut copy = Copy::start(tx, &target).await?;
             for block in &batch.blocks {
                 let time = block.timestamp.map(Time);
                 for row in block.events.iter().filter(|row| row.event.table() == table) {

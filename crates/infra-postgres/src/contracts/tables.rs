@@ -1,4 +1,4 @@
-//! An event's table. Every name from an ABI is quoted here.
+//! Indexing and reading an event's table. Every name from an ABI is quoted.
 
 use std::{ops::RangeInclusive, sync::Arc};
 
@@ -6,7 +6,7 @@ use prism_domain::{
     ArgValue, BlockNumber, ChainId, ColumnType, Contract, ContractEvent, Emitters, EventDefinition,
     ports::StoreError,
 };
-use sqlx::{AssertSqlSafe, postgres::PgRow, raw_sql};
+use sqlx::{AssertSqlSafe, postgres::PgRow};
 
 use crate::{
     Database,
@@ -18,7 +18,7 @@ use crate::{
 const QUICK_BUILD_BYTES: u64 = 200 << 20;
 
 impl Database {
-    fn events_schema(&self) -> String {
+    pub(super) fn events_schema(&self) -> String {
         if &*self.schema == "public" { "events".into() } else { format!("{}_events", self.schema) }
     }
 
@@ -28,55 +28,22 @@ impl Database {
     }
 }
 
-pub(super) async fn create(tx: &mut Tx, database: &Database, contract: &Contract) -> Result<()> {
-    Database::ensure_schema(tx, &database.events_schema()).await?;
-    for event in &contract.events {
-        let table = database.event_table(event.table());
-        if query("SELECT WHERE to_regclass($1) IS NOT NULL")
-            .bind(&table)
-            .fetch_optional(&mut **tx)
-            .await?
-            .is_some()
-        {
-            let message = format!(
-                "contract `{}` needs the table {table}, which exists; rename the contract, or drop that table",
-                contract.name
-            );
-            return Err(StoreError::Refused(message).into());
-        }
-        let column = |parameter: &prism_domain::Parameter| {
-            let sql_type = match parameter.column_type() {
-                ColumnType::Boolean => "boolean",
-                ColumnType::Numeric => "numeric(78,0)",
-                ColumnType::Address | ColumnType::Bytes => "bytea",
-                ColumnType::Text => "text",
-                ColumnType::Json => "jsonb",
-            };
-            format!("{} {sql_type} NOT NULL,", quoted(parameter.column()))
-        };
-        let columns: String = event.parameters().iter().map(column).collect();
-        let create = format!(
-            "CREATE TABLE {table} (
-                 chain_id bigint NOT NULL, block_number bigint NOT NULL, block_time timestamptz,
-                 tx_index integer NOT NULL, tx_hash bytea NOT NULL, log_index bigint NOT NULL,
-                 contract_address bytea NOT NULL, {columns}
-                 CONSTRAINT {} PRIMARY KEY (chain_id, block_number, tx_index, log_index)
-             )",
-            index_name(event, ""),
-        );
-        raw_sql(AssertSqlSafe(create)).execute(&mut **tx).await?;
-    }
-    Ok(())
+/// SQL for the generation of a row of `contracts`, given the parameter that holds the events'
+/// schema. It is the file of the first table, which `TRUNCATE` replaces. So does `VACUUM FULL`,
+/// at the cost of one retry.
+pub(super) fn generation(schema: &str) -> String {
+    format!(
+        "coalesce((SELECT relfilenode::bigint FROM pg_class
+                   WHERE relname = event_tables[1]::name
+                     AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = {schema}::name)), 0)"
+    )
 }
 
-/// The `$` keeps it apart from any event's table, and the hash keeps it short.
-fn index_name(event: &EventDefinition, column: &str) -> String {
-    let hash = alloy_primitives::keccak256(format!("{} {column}", event.table()));
-    quoted(&format!(
-        "{:.30}${column:.22}_{}",
-        event.table(),
-        alloy_primitives::hex::encode(&hash[..4])
-    ))
+/// The name of a column's look-up index or, with no column, of the primary key. The `$` keeps it
+/// apart from any event's table, and the hash keeps it short.
+pub(super) fn index_name(table: &str, column: &str) -> String {
+    let hash = alloy_primitives::keccak256(format!("{table} {column}"));
+    format!("{table:.30}${column:.22}_{}", alloy_primitives::hex::encode(&hash[..4]))
 }
 
 /// Indexes every address column that can have more than one value.
@@ -94,7 +61,7 @@ pub(super) async fn index(database: &Database, contract: &Contract) -> Result<()
             .map(|parameter| parameter.column())
             .chain((!one_emitter).then_some("contract_address"))
         {
-            let name = index_name(event, column);
+            let name = quoted(&index_name(event.table(), column));
             let qualified = format!("{}.{name}", quoted(&database.events_schema()));
             let state = query(
                 "SELECT pg_relation_size($1::regclass) AS bytes, (SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass($2)) AS valid",
@@ -111,14 +78,16 @@ pub(super) async fn index(database: &Database, contract: &Contract) -> Result<()
                 None if state.read::<u64>("bytes")? < QUICK_BUILD_BYTES => {
                     quick.push(format!("CREATE INDEX {definition}"))
                 }
-                _ => gentle.push((qualified, definition)),
+                _ => gentle.push((table.clone(), qualified, definition)),
             }
         }
     }
-    for (name, definition) in gentle {
-        database.build_concurrently(&name, &definition).await?;
+    // These first, since the others may wait for as long as a backup takes.
+    database.build_in_parallel(quick).await?;
+    for (table, name, definition) in gentle {
+        database.build_concurrently(&table, &name, &definition).await?;
     }
-    database.build_in_parallel(quick).await
+    Ok(())
 }
 
 impl Field for ArgValue {
@@ -192,5 +161,21 @@ pub(crate) async fn read(
         .bind(int(*range.end()))
         .fetch_all(&mut **tx)
         .await?;
+    if rows.is_empty() {
+        refuse_if_emptied(tx, &database.event_table(event.table())).await?;
+    }
     rows.iter().map(|row| Ok((row.read("block_number")?, decode(event, row)?))).collect()
+}
+
+/// A snapshot from before a reindex sees the old checkpoint and an empty table, which a stream
+/// would take for blocks without events.
+async fn refuse_if_emptied(tx: &mut Tx, table: &str) -> Result<()> {
+    // The row is the snapshot's, and the function knows the present.
+    let same = query(
+        "SELECT FROM pg_class WHERE oid = $1::regclass AND relfilenode = pg_relation_filenode(oid)",
+    );
+    match same.bind(table).fetch_optional(&mut **tx).await? {
+        Some(_) => Ok(()),
+        None => Err(StoreError::Conflict.into()),
+    }
 }
