@@ -112,6 +112,86 @@ async fn check_tries_the_callback_and_only_the_blocks_that_are_still_needed() {
     assert!(report.contains("serves block 5 whole"), "{report}");
 }
 
+/// Fails unless `check` and `run` both exit with 2, and with one message, which has `words`.
+async fn assert_refused_alike(project: &Project, words: &str) {
+    let error = async |command| {
+        let log = project.run(command, 2).await.log();
+        log.lines().find(|line| line.starts_with("error: ")).unwrap().to_owned()
+    };
+    let message = error("check").await;
+    assert!(message.contains(words), "{message}");
+    assert_eq!(message, error("run").await);
+}
+
+#[tokio::test]
+async fn check_refuses_what_run_refuses_and_changes_nothing() {
+    let (db, node) = (TestDatabase::new().await, node(5).await);
+    let project = |settings: &str, contract: &str| {
+        let (settings, contracts) =
+            (format!("end_block: 5, {settings}"), format!("contracts: {{ {contract} }}"));
+        Project::following(&db, &node, &settings, &contracts)
+    };
+    let ping = "name: T, events: Ping()";
+    db.execute("CREATE SCHEMA events; CREATE TABLE events.u_ping (mine text)").await;
+    project("", "name: U, events: Ping()").run("check", 2).await.assert_logged("which exists");
+    project("", ping).run("run", 0).await;
+
+    for (settings, contract, words) in [
+        ("", "name: T, events: Pong()", "`prism reindex --contract T`"),
+        ("", "name: T, events: Ping(), start_block: 2", "`prism reindex --contract T`"),
+        ("", "name: U, events: Ping()", "which exists"),
+        ("index: [logs]", ping, "was indexed with"),
+        ("index: [logs], name: renamed", ping, "was indexed with"),
+        ("chain_id: 5", ping, "is stored as chain 31337"),
+        ("chain_id: 5, name: other", ping, "31337"),
+    ] {
+        assert_refused_alike(&project(settings, contract), words).await;
+    }
+
+    let stored =
+        "SELECT (SELECT json_agg(n) FROM networks n)::text || (SELECT json_agg(c) FROM contracts c)
+                         || (SELECT count(*) FROM pg_class)";
+    let before = db.text(stored).await;
+    project("name: renamed", "name: New, events: Ping()").run("check", 0).await;
+    assert_eq!(db.text(stored).await, before);
+
+    // Before an upgrade's migration, too.
+    db.execute("DELETE FROM prism_migrations WHERE version > 3").await;
+    project("index: [logs]", ping).run("check", 2).await.assert_logged("was indexed with");
+}
+
+#[tokio::test]
+async fn check_refuses_two_networks_on_one_chain_and_a_start_above_the_end() {
+    let (db, node) = (TestDatabase::new().await, node(5).await);
+    let (project, url) = (Project::new(&db), node.url());
+    project.write(
+        "prism.yaml",
+        format!("networks: [{{ name: a, rpc: {url} }}, {{ name: b, rpc: {url} }}]"),
+    );
+    // Which of them `run` names first is a race.
+    for command in ["check", "run"] {
+        project.run(command, 2).await.assert_logged("are both chain 31337");
+    }
+    let db = TestDatabase::new().await;
+    let project = Project::following(&db, &node, "start_block: latest, end_block: 2", "");
+    assert_refused_alike(&project, "above its end block 2").await;
+}
+
+#[tokio::test]
+async fn check_compares_the_config_with_a_private_database_and_creates_none() {
+    let (project, node) = (Project::without_database(), node(3).await);
+    let configure = |index| {
+        let network = format!("name: a, rpc: {}, start_block: 0, end_block: 3", node.url());
+        project.write("prism.yaml", format!("networks: [{{ {network}, index: {index} }}]"));
+    };
+    configure("[transactions]");
+    project.run("check", 0).await;
+    assert!(!project.path().join(".prism").exists());
+    project.run("run", 0).await;
+    configure("[logs]");
+    project.run("check", 2).await.assert_logged("was indexed with");
+}
+
 #[tokio::test]
 async fn rollback_is_safe_beside_a_running_instance() {
     let (db, node) = (TestDatabase::new().await, node(30).await);

@@ -1,12 +1,13 @@
 mod estimate;
+mod start;
 mod trial;
 
-use std::{collections::BTreeMap, path::Path};
+use std::{cell::Cell, path::Path};
 
 use estimate::Workload;
-use prism_domain::{ChainId, Name, ports::NetworkRegistry};
-use prism_infra_postgres::Database;
+use prism_domain::ChainId;
 use prism_infra_rpc::{Findings, RpcSource};
+use start::Start;
 use trial::{Stored, Trial};
 
 use crate::{
@@ -15,17 +16,15 @@ use crate::{
     config::{Config, Network},
     error::Error,
     follow::CommandCallback,
-    storage::PRIVATE_HOME,
     terminal::Terminal,
 };
 
-type StoredNetworks = BTreeMap<Name, (ChainId, Stored)>;
-
-/// Tries the database and each endpoint, and changes nothing.
+/// Tries the database and each endpoint, and changes nothing. What `prism run` would refuse at its
+/// start, it refuses with the same error.
 pub(super) async fn run(config: Config, prism: &Prism, terminal: &Terminal) -> Result<(), Error> {
-    let mut problems = 0;
-    let mut report = |subject: &str, outcome: Result<String, Error>| {
-        problems += u32::from(outcome.is_err());
+    let (problems, mut refusal) = (Cell::new(0), None);
+    let report = |subject: &str, outcome: Result<String, Error>| {
+        problems.set(problems.get() + u32::from(outcome.is_err()));
         terminal.say(outcome.map_or_else(
             |error| format!("FAILED  {subject}: {error}"),
             |finding| format!("ok      {subject}: {finding}"),
@@ -44,31 +43,42 @@ pub(super) async fn run(config: Config, prism: &Prism, terminal: &Terminal) -> R
     if let Some(command) = CommandCallback::configured(&config)? {
         report("on_reorg", executable(&command.program));
     }
-    let mut stored = StoredNetworks::new();
-    report("database", database(&config, &mut stored).await);
+    let mut start = Start::default();
+    report("database", start.open(&config).await);
     for network in &config.networks {
         let name = network.name.as_str();
-        let (chain_id, stored) = stored.remove(&network.name).unzip();
+        let (chain_id, stored) = start.progress.remove(&network.name).unzip();
+        let earlier_problems = problems.get();
         let (mut chain_id, stored) = (network.chain_id.or(chain_id), stored.unwrap_or_default());
         if let Some(source) = prism.sources.get(name) {
             let trial =
                 Trial { network, stored: &stored, source: &**source, findings: &Findings::default };
             report(name, serves(&trial, &mut chain_id).await.map(|(served, _)| served));
-            continue;
+        } else {
+            // One at a time, or failover would hide a broken one.
+            let endpoints = &network.rpc.endpoints;
+            for endpoints in endpoints.chunks(1).chain(endpoints.is_empty().then_some(&[][..])) {
+                let mut alone = network.clone();
+                alone.rpc.endpoints = endpoints.to_vec();
+                let source = rpc_source(&alone)?;
+                report(name, endpoint(network, &stored, &source, &mut chain_id).await);
+            }
         }
-        // One at a time, or failover would hide a broken one.
-        let endpoints = &network.rpc.endpoints;
-        for endpoints in endpoints.chunks(1).chain(endpoints.is_empty().then_some(&[][..])) {
-            let mut alone = network.clone();
-            alone.rpc.endpoints = endpoints.to_vec();
-            let source = rpc_source(&alone)?;
-            report(name, endpoint(network, &stored, &source, &mut chain_id).await);
+        match start.rehearse(network, &*prism.source_for(network)?).await {
+            Ok(()) => {}
+            Err(error) if error.exit_code() == 2 => {
+                report(name, Err(Error::Usage(error.to_string())));
+                refusal.get_or_insert(error);
+            }
+            // An endpoint that is down has had its line.
+            Err(Error::Source(_)) if problems.get() > earlier_problems => {}
+            Err(error) => report(name, Err(error)),
         }
     }
-    if problems == 0 {
-        Ok(())
-    } else {
-        Err(Error::Failed(format!("checks that failed: {problems}")))
+    match (refusal, problems.get()) {
+        (Some(refusal), _) => Err(refusal),
+        (None, 0) => Ok(()),
+        (None, problems) => Err(Error::Failed(format!("checks that failed: {problems}"))),
     }
 }
 
@@ -79,26 +89,6 @@ fn executable(program: &Path) -> Result<String, Error> {
             Err(Error::Failed(format!("{} is missing, or not executable", program.display())))
         }
     }
-}
-
-async fn database(config: &Config, stored: &mut StoredNetworks) -> Result<String, Error> {
-    let Some(url) = &config.database_url else {
-        return Ok(format!(
-            "none is configured, so `prism run` uses a private one in {}",
-            config.folder.join(PRIVATE_HOME).display()
-        ));
-    };
-    let database = Database::connect(url, &config.schema).await?;
-    if !database.is_migrated().await? {
-        return Ok(format!("{url} answers, and `prism run` will migrate it"));
-    }
-    for network in database.networks().await? {
-        let chain_id = network.spec.chain_id;
-        let (position, checkpoints) = database.chain(chain_id).checkpoints().await?;
-        let progress = Stored { position: Some(position), checkpoints };
-        stored.insert(network.spec.name, (chain_id, progress));
-    }
-    Ok(format!("{url} is up to date"))
 }
 
 async fn serves(

@@ -1,0 +1,75 @@
+//! Going through the start of `prism run`, up to its first write.
+
+use std::collections::BTreeMap;
+
+use prism_domain::{
+    ChainId, Name, StoredNetwork,
+    ports::{ChainSource, NetworkRegistry, StoreError},
+};
+use prism_infra_postgres::{Database, PrivateServer};
+
+use super::trial::Stored;
+use crate::{
+    config::{Config, Network},
+    error::Error,
+    follow::{ChainClaims, resolve},
+    storage::{PRIVATE_HOME, Storage},
+};
+
+/// What `prism run` would find.
+#[derive(Default)]
+pub(super) struct Start {
+    /// `None` if there is no database yet, or it can't be used.
+    storage: Option<Storage>,
+    networks: Vec<StoredNetwork>,
+    claims: ChainClaims,
+    pub progress: BTreeMap<Name, (ChainId, Stored)>,
+}
+
+impl Start {
+    /// Reads the database, and says what state it is in. It creates no private one.
+    pub(super) async fn open(&mut self, config: &Config) -> Result<String, Error> {
+        let home = config.folder.join(PRIVATE_HOME);
+        let private_note =
+            format!("none is configured, so `prism run` uses a private one in {}", home.display());
+        let (url, private) = match &config.database_url {
+            Some(url) => (url.clone(), None),
+            None if home.exists() => {
+                let server = PrivateServer::start(&home).await?;
+                (server.url().clone(), Some(server))
+            }
+            None => return Ok(private_note),
+        };
+        let database = Database::connect(&url, &config.schema).await?;
+        let finding = match (database.is_migrated().await?, &private) {
+            (_, Some(_)) => private_note,
+            (true, None) => format!("{url} is up to date"),
+            (false, None) => format!("{url} answers, and `prism run` will migrate it"),
+        };
+        if database.is_set_up().await? {
+            self.networks = database.networks().await?;
+        }
+        for StoredNetwork { spec, .. } in &self.networks {
+            let (position, checkpoints) = database.chain(spec.chain_id).checkpoints().await?;
+            let progress = Stored { position: Some(position), checkpoints };
+            self.progress.insert(spec.name.clone(), (spec.chain_id, progress));
+        }
+        self.storage = Some(Storage { database, private });
+        Ok(finding)
+    }
+
+    /// Fails as registering `network` would. Give it the networks in the config's order.
+    pub(super) async fn rehearse(
+        &self,
+        network: &Network,
+        source: &dyn ChainSource,
+    ) -> Result<(), Error> {
+        let spec = resolve(network, source, &self.networks, &self.claims).await?;
+        let Some(Storage { database, .. }) = &self.storage else { return Ok(()) };
+        let contracts: Vec<_> = network.contracts.iter().map(|it| &*it.definition).collect();
+        match database.preflight(&spec, &contracts).await {
+            Err(StoreError::Refused(message)) => Err(Error::Usage(message)),
+            outcome => Ok(outcome?),
+        }
+    }
+}
