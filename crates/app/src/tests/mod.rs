@@ -11,6 +11,7 @@ mod logs;
 mod manual;
 mod providers;
 mod quirks;
+mod reindex;
 mod reorgs;
 mod restores;
 mod simulation;
