@@ -49,7 +49,8 @@ pub(crate) struct Rationing(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    failed: HashMap<Question, SourceError>,
+    /// The last error of each, and whether that was a repeat's.
+    failed: HashMap<Question, (SourceError, bool)>,
     /// One for each [`Purpose`], so that logs can't keep blocks waiting.
     debts: [Debt; 2],
 }
@@ -90,7 +91,10 @@ impl Rationing {
         let is_repeat = {
             let mut state = lock(&self.0);
             match state.failed.get(&question) {
-                Some(error) if state.debts[purpose as usize].is_open() => return Err(error.clone()),
+                // One failure is no reason to wait for the debts of others.
+                Some((error, true)) if state.debts[purpose as usize].is_open() => {
+                    return Err(error.clone());
+                }
                 Some(_) => {
                     // The first call is paid in advance, which keeps other repeats from joining in.
                     state.charge(purpose, 1);
@@ -110,7 +114,7 @@ impl Rationing {
                 if state.failed.len() >= MOST_QUESTIONS {
                     state.failed.clear();
                 }
-                state.failed.insert(question, error.clone());
+                state.failed.insert(question, (error.clone(), is_repeat));
                 if is_repeat {
                     let is_late = matches!(error.fault, SourceFault::Missing(_));
                     state.debts[purpose as usize].strikes += if is_late { 1 } else { 2 };
@@ -118,8 +122,10 @@ impl Rationing {
                 }
             }
             Ok(_) if is_repeat => {
-                state.failed.remove(&question);
-                state.debts[purpose as usize] = Debt::default();
+                let was_stuck = state.failed.remove(&question).is_some_and(|(_, again)| again);
+                if was_stuck || !state.debts[purpose as usize].is_open() {
+                    state.debts[purpose as usize] = Debt::default();
+                }
             }
             Ok(_) => {}
         }

@@ -142,15 +142,37 @@ async fn the_time_comes_from_the_header_when_logs_lack_it() {
 
 #[tokio::test]
 async fn an_answer_that_is_cut_off_without_an_error_leaves_no_hole() {
-    for (kind, most) in [(Any, 100), (Any, 3), (Coin, 1), (Pool, 10)] {
+    for (kind, most, keeps_newest) in
+        [(Any, 100, false), (Any, 50, true), (Coin, 3, false), (Pool, 10, true)]
+    {
         let mut chain = long_chain();
         chain.traffic = Traffic::Mainnet;
         chain.mine(1);
         let mut story = indexing(chain, EVENTS_ONLY, kind, "").await;
-        let cut_off = Effect::edit(move |logs| logs.as_array_mut().unwrap().truncate(most));
+        let cut_off = Effect::edit(move |logs| {
+            let logs = logs.as_array_mut().unwrap();
+            let excess = logs.len().saturating_sub(most);
+            logs.drain(if keeps_newest { 0..excess } else { logs.len() - excess..logs.len() });
+        });
         story.node.inject(Fault::on(LOGS, cut_off));
         assert_events(&mut story, kind, 0, 0).await;
     }
+}
+
+#[tokio::test]
+async fn nor_does_one_that_is_cut_within_a_block_that_has_no_receipts() {
+    let mut chain = chain(0);
+    chain.traffic = Traffic::Mainnet;
+    chain.mine(1);
+    let mut story = indexing(chain, EVENTS_ONLY, Any, "").await;
+    for method in ["eth_getBlockReceipts", "eth_getTransactionReceipt"] {
+        story.node.inject(Fault::on(method, Effect::Result(Value::Null)));
+    }
+    story.node.inject(Fault::on(LOGS, Effect::edit(|it| it.as_array_mut().unwrap().truncate(100))));
+    story.catch_up().await;
+    let trouble = story.contracts[0].step().await.0.trouble.unwrap();
+    assert!(trouble.reason.unwrap().contains("100 logs of block 1 may be cut off"));
+    assert_eq!(story.db.text("SELECT count(*) FROM events.any_transfer").await, "0");
 }
 
 #[tokio::test]

@@ -84,6 +84,27 @@ async fn a_receipt_that_is_left_out_is_fetched_alone() {
 }
 
 #[tokio::test]
+async fn a_method_that_hangs_is_replaced() {
+    let mut story = Story::new(chain(40), "request_timeout_ms: 300").await;
+    story.node.inject(Fault::on(RECEIPTS, Effect::Hang));
+    story.complains_of("eth_getBlockReceipts: no answer within").await;
+    story.converge().await;
+}
+
+#[tokio::test]
+async fn answers_are_kept_through_a_rate_limit_that_outlasts_the_repeats() {
+    let mut story = Story::caught_up(3, "").await;
+    story.node.inject(Fault::on(RECEIPTS, Effect::error(-32601, "")));
+    story.node.update(mine_busy);
+    let hashes = story.node.chain().head().tx_hashes.clone();
+    let last = Fault::on(ONE_RECEIPT, Effect::error(429, "")).with_param(json!(hashes.last()));
+    story.node.inject(last.times(7));
+    story.converge().await;
+    let calls = story.node.calls(ONE_RECEIPT);
+    assert_eq!(calls.iter().filter(|params| params[0] == json!(hashes[1])).count(), 1);
+}
+
+#[tokio::test]
 async fn blocks_fetched_beyond_one_that_fails_are_kept() {
     let mut story = Story::new(chain(12), "").await;
     story.node.inject(Fault::on(BLOCK, Effect::Result(Value::Null)).with_param("0x3"));

@@ -18,9 +18,9 @@ mod recorded;
 mod release_1;
 #[cfg(feature = "webhook")]
 mod replicas;
-mod reth_recorded;
 #[cfg(all(feature = "webhook", feature = "csv"))]
 mod restores;
+mod reth_recorded;
 mod running;
 mod servers;
 mod sinks;

@@ -24,8 +24,8 @@ pub(super) fn limit(rate: Option<NonZeroU32>) -> Limit {
 }
 
 impl Endpoint {
-    /// A result for each of `params`, in order; `None` once a null persists. Each answer is kept,
-    /// and it goes on for as long as any call gets one.
+    /// A result for each of `params`, in order; `None` for all that are left once nulls persist. Each
+    /// answer is kept, and it goes on for as long as any call gets one.
     pub(super) async fn call_each<T: DeserializeOwned>(
         &self,
         method: &'static str,
@@ -88,7 +88,7 @@ impl Endpoint {
                     return Err(failure);
                 }
                 Some(_) if size > 1 => (failed_whole, parallel) = (Some(size), 1),
-                Some(failure) => match repeats.allow(record.repeats(&failure)).await {
+                Some(failure) => match repeats.allow_last(&failure, terms).await {
                     true => parallel = 1,
                     false if failure.kind == Kind::Null => break,
                     false => return Err(failure),

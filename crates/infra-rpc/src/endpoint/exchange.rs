@@ -8,7 +8,9 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    Endpoint, Failure, Kind, Weight, failure, retry::Record, throttle::PATIENCE,
+    Endpoint, Failure, Kind, Weight, failure,
+    retry::{INVESTED_PATIENCE, Record},
+    throttle::PATIENCE,
     transport::Response,
 };
 use crate::{
@@ -16,8 +18,6 @@ use crate::{
     wire::{Reply, RpcError, decode_batch},
 };
 
-/// With answers to lose, a request outwaits a rate limit that is counted by the minute.
-const INVESTED_PATIENCE: Duration = Duration::from_secs(65);
 /// How much of a body that isn't JSON-RPC is read for an explanation.
 const EXPLANATION_BYTES: usize = 4_096;
 
@@ -97,6 +97,8 @@ impl Endpoint {
         let body = body.map_err(|error| Failure::new(Kind::Broken, error.to_string()))?;
         let sent_at = Instant::now();
         let response = self.link.transport.post(body, weight).await;
+        let response =
+            response.map_err(|it| Failure { detail: format!("{method}: {}", it.detail), ..it });
         self.link.durations.record(sent_at.elapsed());
         self.read(&response?, method, calls.len())
     }

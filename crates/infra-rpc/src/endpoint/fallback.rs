@@ -106,6 +106,10 @@ impl Descent<'_> {
 
     /// The method at `rank` took too long to fail, so it is the next request that moves on.
     pub(super) fn stalled(self, rank: usize, methods: usize) {
+        if rank < self.remembered {
+            // Each such try holds up all requests for a whole deadline, so they are rarer still.
+            lock(&self.fallback.state).setbacks += 1;
+        }
         let next = if rank < self.remembered { self.remembered } else { (rank + 1) % methods };
         self.go_on_from(next, 1);
     }
@@ -125,7 +129,7 @@ impl Descent<'_> {
         state.setbacks = match rank {
             0 => 0,
             _ if self.first < self.remembered => (state.setbacks + 1).min(USES.len() - 1),
-            _ => state.setbacks,
+            _ => state.setbacks.min(USES.len() - 1),
         };
         (state.rank, state.since) = (Some(rank), Some(Instant::now()));
         state.uses_left = USES[state.setbacks].max(uses);
@@ -175,6 +179,6 @@ mod tests {
                 rank => (stalls, _) = (stalls + 1, descent.stalled(rank, 3)),
             }
         }
-        assert_eq!(stalls, 2 + 4, "two at first, and one after 1, 4, 16 and 64 uses");
+        assert_eq!(stalls, 2 + 2, "two at first, and one after 1 and after 16 uses");
     }
 }

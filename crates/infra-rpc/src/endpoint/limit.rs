@@ -33,7 +33,7 @@ impl State {
         let times = |factor| self.allowed.saturating_mul(factor);
         match self.refused {
             None => (times(4), 1),
-            Some(refused) if refused - self.allowed > (self.allowed / 8).max(1) => {
+            Some(refused) if refused.saturating_sub(self.allowed) > (self.allowed / 8).max(1) => {
                 (times(2).min(refused.midpoint(self.allowed)), 1)
             }
             Some(refused) => (refused, self.patience),
@@ -103,6 +103,7 @@ impl Limit {
     pub(super) fn start_over(&self, size: u64) {
         let mut state = lock(&self.state);
         (state.allowed, state.proven) = (size, state.proven.min(size));
+        state.refused.take_if(|refused| *refused <= size);
     }
 
     /// About where the limit is, if one was met.

@@ -118,7 +118,7 @@ impl Endpoint {
                 Ok(result) => return Ok(result),
                 Err(failure) => failure,
             };
-            if !repeats.allow(terms.record.repeats(&failure)).await {
+            if !repeats.allow_last(&failure, terms).await {
                 return Err(failure);
             }
         }

@@ -7,7 +7,11 @@ use prism_domain::{B256, BlockNumber, ports::SourceFault};
 use serde_json::json;
 use tokio::{sync::Semaphore, time::Instant};
 
-use super::{Endpoint, Failure, Kind, Terms, Weight, fallback::Fallback, retry::Record};
+use super::{
+    Endpoint, Failure, Kind, Terms, Weight,
+    fallback::Fallback,
+    retry::{LongWaits, Record},
+};
 use crate::{
     Check,
     integrity::{Body, Rules, match_in_order},
@@ -16,6 +20,7 @@ use crate::{
 };
 
 const ONE_RECEIPT: &str = "eth_getTransactionReceipt";
+const PROVEN: Terms = Terms::new(Weight::Heavy, Record::Proven);
 /// More would share a rate limit among so many blocks that none is finished for minutes.
 const BLOCKS_ONE_BY_ONE: usize = 4;
 /// How long an endpoint that refused every method is taken to have none.
@@ -34,6 +39,7 @@ const METHODS: [Method; 3] = [Method::ByHash, Method::ByNumber, Method::OneByOne
 pub(super) struct Methods {
     fallback: Fallback,
     one_by_one: Semaphore,
+    long_waits: LongWaits,
     /// The newest block for which every method was refused, and when.
     refused: Mutex<Option<(BlockNumber, Instant)>>,
 }
@@ -41,7 +47,8 @@ pub(super) struct Methods {
 impl Default for Methods {
     fn default() -> Self {
         let one_by_one = Semaphore::new(BLOCKS_ONE_BY_ONE);
-        Self { fallback: Fallback::default(), one_by_one, refused: Mutex::default() }
+        let (fallback, long_waits, refused) = <_>::default();
+        Self { fallback, one_by_one, long_waits, refused }
     }
 }
 
@@ -142,12 +149,15 @@ impl Endpoint {
             };
             match outcome {
                 Ok(receipts) => {
+                    methods.long_waits.answered();
                     descent.answered(rank);
                     return Ok((receipts, method));
                 }
                 Err(failure) if failure.ends_the_attempt() => {
-                    if failure.sent {
-                        descent.stalled(rank, METHODS.len());
+                    if methods.long_waits.blames_request(&failure) {
+                        // A method that has never answered by hash won't be quicker by number.
+                        let is_new = method == Method::ByHash && record == Record::Untried;
+                        descent.stalled(rank + usize::from(is_new), METHODS.len());
                     }
                     return Err(failure);
                 }
@@ -181,7 +191,15 @@ impl Endpoint {
             Err(failure) if failure.kind == Kind::Null && may_have_none => None,
             receipt => Some(receipt?),
         };
-        let rest = self.call_each(ONE_RECEIPT, rest).await?;
-        Ok([first].into_iter().chain(rest).flatten().collect())
+        let mut receipts = self.call_each(ONE_RECEIPT, rest).await?;
+        // No check will notice a missing receipt, so each null has to persist by itself.
+        let lacking = receipts.iter_mut().zip(rest).filter(|(receipt, _)| receipt.is_none());
+        for (receipt, params) in lacking.filter(|_| !rules.applies(Check::Receipts)) {
+            *receipt = match self.call(ONE_RECEIPT, params, PROVEN).await {
+                Err(failure) if failure.kind == Kind::Null => None,
+                outcome => Some(outcome?),
+            };
+        }
+        Ok([first].into_iter().chain(receipts).flatten().collect())
     }
 }

@@ -87,7 +87,7 @@ impl Transport {
         let deadline = lock(&self.deadlines)[class];
         let Ok(outcome) = timeout(deadline, self.exchange(body, weight)).await else {
             lock(&self.deadlines)[class] = (deadline * 2).min(LONGEST_DEADLINE).max(deadline);
-            return Err(Failure::new(Kind::TimedOut, format!("no answer within {deadline:?}")));
+            return Err(Failure::new(Kind::TimedOut, format!("no answer within {deadline:.1?}")));
         };
         if started.elapsed() < deadline / 4 {
             lock(&self.deadlines)[class] = deadline.mul_f64(0.9).max(self.shortest[class]);

@@ -49,7 +49,8 @@ impl Rules {
         match self.applies(check) {
             false => Ok(()),
             true => inconsistent(format!(
-                "{why}; if this chain is like that, set `{}` for the network",
+                "{why}. Try another endpoint; if that says the same, the chain is like that, so set `{}` \
+                 for the network",
                 self.skipped.with(check)
             )),
         }

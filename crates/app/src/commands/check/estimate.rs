@@ -16,7 +16,9 @@ pub(super) struct Workload {
     /// The blocks that are still to be stored, and how many at the top are not final.
     pub blocks: u64,
     pub unfinalized: u64,
-    pub calls_for_receipts: f64,
+    /// How far the head is above the end block.
+    pub beyond_the_end: u64,
+    calls_for_receipts: f64,
     /// For the history of all contracts, and for each new block.
     pub log_calls: u64,
     pub log_calls_at_the_head: u64,
@@ -24,11 +26,14 @@ pub(super) struct Workload {
 }
 
 impl Workload {
+    /// Each receipt takes a call, and `sample` shows how many a block has.
+    pub(super) fn count_single_receipts(&mut self, sample: &[Header]) {
+        let transactions: f64 = sample.iter().map(|it| f64::from(it.transaction_count)).sum();
+        self.calls_for_receipts = transactions / sample.len().max(1) as f64;
+    }
+
     /// `headers` are the newest ones, in order.
-    pub(super) fn observe(&mut self, headers: &[Header], receipts_one_by_one: bool) {
-        let transactions: f64 = headers.iter().map(|it| f64::from(it.transaction_count)).sum();
-        let mean = transactions / headers.len().max(1) as f64;
-        self.calls_for_receipts = if receipts_one_by_one { mean } else { 1.0 };
+    pub(super) fn observe_times(&mut self, headers: &[Header]) {
         // A genesis block's time is often made up.
         let mut times = headers.iter().filter(|it| it.number > 0).filter_map(|it| it.timestamp);
         let gaps = times.clone().count().saturating_sub(1) as f64;
@@ -37,11 +42,13 @@ impl Workload {
     }
 
     pub(super) fn describe(&self, network: &Network) -> String {
-        let whole_block = 1.0 + self.calls_for_receipts;
+        let whole_block = 1.0 + self.calls_for_receipts.max(1.0);
         let backfill = match network.index.needs_bodies() {
             true => self.blocks as f64 * whole_block,
-            false => self.blocks.min(self.unfinalized) as f64,
+            false => self.blocks.min(self.unfinalized + network.window_size) as f64,
         };
+        // The headers that bury the end block, and so make it final.
+        let backfill = backfill + self.beyond_the_end.min(network.window_size) as f64;
         let backfill =
             format!("about {} for the backfill", about(backfill + self.log_calls as f64));
         let Some(seconds) = self.block_seconds.filter(|_| network.end_block.is_none()) else {

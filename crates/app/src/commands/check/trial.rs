@@ -57,7 +57,8 @@ impl Trial<'_> {
         // Many endpoints have pruned old blocks, so it starts where indexing would.
         let first = tip.map_or(start, |tip| tip.number).min(last);
 
-        let mut work = Workload { blocks: (last + 1).saturating_sub(next), ..Workload::default() };
+        let mut work = Workload::default();
+        work.blocks = (last + 1).saturating_sub(next);
         let mut served = Vec::new();
         if self.network.index.needs_bodies() {
             served.push(format!("block {first} whole"));
@@ -73,7 +74,12 @@ impl Trial<'_> {
             Err(failed) => return Err(failed.into()),
         }
         let headers = self.recent_headers(&head, first).await?;
-        work.observe(&headers, (self.findings)().receipts_one_by_one);
+        work.observe_times(&headers);
+        if (self.findings)().receipts_one_by_one {
+            let early = self.source.headers(first..=last.min(first + HEADERS / 4)).await;
+            work.count_single_receipts(&[headers, early.unwrap_or_default()].concat());
+        }
+        work.beyond_the_end = head.number - last;
         let finalized = self.finalized(&head).await?;
         work.unfinalized = last.saturating_sub(finalized.unwrap_or(0));
 

@@ -17,6 +17,7 @@ use prism_domain::{
 
 use super::{
     Blocks, Wanted,
+    lengths::Unchecked,
     search::{Scope, Search},
 };
 use crate::{
@@ -49,7 +50,7 @@ struct State {
 }
 
 impl Scrutiny {
-    fn is_on_probation(&self) -> bool {
+    pub(super) fn is_on_probation(&self) -> bool {
         lock(&self.0).probation > 0
     }
 
@@ -73,8 +74,7 @@ pub(super) struct Answer {
     pub blocks: Blocks,
     /// Whether it was put together from several, so that a block with logs may still lack some.
     pub is_pieced: bool,
-    /// Whether it may have been cut off within its only block.
-    pub may_be_cut: bool,
+    pub unchecked: Vec<Unchecked>,
 }
 
 pub(super) type Headers = BTreeMap<BlockNumber, WireHeader>;
@@ -93,7 +93,7 @@ impl Endpoint {
         // At the head, the one block to look up was polled a moment ago.
         let polled = lock(&self.link.head).clone().filter(|head| head.number.0 == answer.first);
         headers.extend(polled.map(|head| (answer.first, head)));
-        let mut in_doubt = answer.may_be_cut.then_some(answer.first);
+        self.check_lengths(answer, wanted, rules).await?;
         if !scrutiny.is_on_probation() {
             let last_served = answer.blocks.last_key_value().map(|(number, _)| number + 1);
             // A lagging backend leaves out the end of a range.
@@ -102,22 +102,19 @@ impl Endpoint {
             let mut suspects = self.look_up(answer, &mut headers, from, wanted, rules).await?;
             let old = suspects.partition_point(|number| *number < witness_from);
             suspects.drain(..old.saturating_sub(1));
-            suspects.extend(in_doubt);
             suspects.extend(self.place_logs(answer, &mut headers, wanted, rules).await?);
-            let mut gaps = self.read_again(answer, suspects, wanted, rules).await?;
-            gaps.retain(|gap| *gap < witness_from && Some(*gap) != in_doubt);
+            let gaps = self.read_again(answer, suspects, wanted, rules).await?;
             // Only a sample of old blocks was read, so one gap there may stand for many.
-            let Some(gap) = gaps.first() else { return Ok(()) };
+            let Some(gap) = gaps.first().filter(|gap| **gap < witness_from) else { return Ok(()) };
             tracing::warn!(
                 endpoint = %self.label,
                 "eth_getLogs left out the logs of block {gap}, so every block is checked for now"
             );
-            (lock(&scrutiny.0).probation, in_doubt) = (PROBATION, None);
+            lock(&scrutiny.0).probation = PROBATION;
         }
         answer.through = answer.through.min(answer.first + PROBATION_SPAN - 1);
         answer.blocks.split_off(&(answer.through + 1));
         let mut suspects = self.look_up(answer, &mut headers, 0, wanted, rules).await?;
-        suspects.extend(in_doubt);
         suspects.extend(self.place_logs(answer, &mut headers, wanted, rules).await?);
         let gaps = self.read_again(answer, suspects, wanted, rules).await?;
         let served = answer.blocks.values().filter(|block| !block.logs.is_empty()).count();
@@ -230,10 +227,7 @@ impl Endpoint {
         let mut search = Search::new(self, Scope::Block(id), addresses, topics, Record::Proven);
         search.finish().await.map_err(|refusal| refusal.failure)?;
         let mut answer = search.into_answer(rules)?;
-        if answer.may_be_cut && self.link.logs.lengths.cut_off_at().is_some() {
-            let why = format!("it cuts off the logs of block {id}, and serves no receipts");
-            return inconsistent(why);
-        }
+        self.check_lengths(&mut answer, wanted, rules).await?;
         let block = answer.blocks.remove(&id.number);
         if block.as_ref().is_some_and(|block| block.id != id) {
             return inconsistent(format!("asked for the logs of block {id}, got another's"));
@@ -241,7 +235,7 @@ impl Endpoint {
         Ok(block.into_iter().flat_map(|it| it.logs).filter(|log| wanted.matches(log)).collect())
     }
 
-    fn serves_no_receipts(&self) -> bool {
+    pub(super) fn serves_no_receipts(&self) -> bool {
         // `eth_getLogs` is no check on itself where it misplaces logs.
         let refused = self.link.receipts.only_refused();
         let refused = refused.filter(|_| !self.link.logs.positions.note(false));

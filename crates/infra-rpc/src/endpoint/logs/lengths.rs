@@ -1,25 +1,121 @@
-//! Whether an answer of `eth_getLogs` may have been cut off, as some nodes do without a word.
+//! Whether an answer of `eth_getLogs` was cut off, as some nodes do without a word.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::Mutex;
+
+use prism_domain::{BlockNumber, ports::SourceFault};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::{Answer, Wanted};
+use crate::{
+    endpoint::{Endpoint, Terms, Weight, retry::Record},
+    integrity::{Rules, inconsistent},
+    lock,
+};
+
+/// How many blocks before one are searched for an answer that is longer than its own.
+const NEIGHBOURS: u64 = 4;
 
 #[derive(Default)]
-pub(super) struct Lengths {
-    longest: AtomicUsize,
-    /// Zero until an answer was found to be cut off.
-    cut_off_at: AtomicUsize,
+pub(super) struct Lengths(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    longest: usize,
+    cut_off_at: Option<usize>,
+}
+
+pub(super) enum Length {
+    /// The endpoint has given a longer answer.
+    Trusted,
+    /// It has given none, so this one has to be checked.
+    Longest,
+    /// It was seen to cut answers off at this length.
+    Cut,
+}
+
+/// An answer whose logs are all in one block, and which `eth_getLogs` therefore can't check.
+pub(super) struct Unchecked {
+    pub block: BlockNumber,
+    pub logs: usize,
 }
 
 impl Lengths {
-    /// Notes an answer, and returns whether the endpoint has given a longer one.
-    pub(super) fn vouch_for(&self, logs: usize) -> bool {
-        logs == 0 || logs < self.longest.fetch_max(logs, Relaxed)
+    pub(super) fn judge(&self, logs: usize) -> Length {
+        let mut state = lock(&self.0);
+        let longest = state.longest;
+        state.longest = longest.max(logs);
+        state.cut_off_at.take_if(|most| *most < logs);
+        // No node cuts an answer down to one log.
+        if logs < longest || logs <= 1 {
+            return Length::Trusted;
+        }
+        if state.cut_off_at == Some(logs) { Length::Cut } else { Length::Longest }
     }
 
     pub(super) fn note_cut(&self, logs: usize) {
-        self.cut_off_at.store(logs, Relaxed);
+        lock(&self.0).cut_off_at = Some(logs);
     }
 
     pub(super) fn cut_off_at(&self) -> Option<usize> {
-        Some(self.cut_off_at.load(Relaxed)).filter(|logs| *logs > 0)
+        lock(&self.0).cut_off_at
+    }
+}
+
+impl Endpoint {
+    /// Compares the answer's unchecked blocks with their receipts.
+    pub(super) async fn check_lengths(
+        &self,
+        answer: &mut Answer,
+        wanted: &Wanted<'_>,
+        rules: Rules,
+    ) -> Result<(), SourceFault> {
+        for unchecked in std::mem::take(&mut answer.unchecked) {
+            let Some(known) = answer.blocks.get_mut(&unchecked.block) else { continue };
+            let whole = match self.serves_no_receipts() {
+                true => None,
+                false => Some(self.read_whole(unchecked.block, wanted, rules).await),
+            };
+            match whole {
+                Some(Ok(whole)) if whole.id == known.id => {
+                    let served = known.logs.iter().filter(|log| wanted.matches(log)).count();
+                    if served < whole.logs.len() && !answer.is_pieced {
+                        self.link.logs.lengths.note_cut(unchecked.logs);
+                    }
+                    known.logs = whole.logs;
+                }
+                Some(Ok(_)) => {
+                    return inconsistent(format!("block {} changed meanwhile", unchecked.block));
+                }
+                Some(Err(fault @ SourceFault::Inconsistent(_))) => return Err(fault),
+                _ => self.check_length_without_receipts(&unchecked).await?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Caps are round numbers. For such a length, all logs around the block should be more.
+    async fn check_length_without_receipts(&self, answer: &Unchecked) -> Result<(), SourceFault> {
+        let Unchecked { block, logs } = *answer;
+        if !(logs % 10 == 0 || logs % 32 == 0) {
+            return Ok(());
+        }
+        let [from, to] = [block.saturating_sub(NEIGHBOURS), block].map(|it| format!("{it:#x}"));
+        let (params, terms) = (
+            json!([{ "fromBlock": from, "toBlock": to }]),
+            Terms::new(Weight::LogRange, Record::Untried),
+        );
+        let all = self.call::<Vec<IgnoredAny>>("eth_getLogs", &params, terms).await;
+        match all.map(|all| all.len()) {
+            Ok(all) if all > logs => drop(self.link.logs.lengths.judge(all)),
+            // The next attempt asks for less.
+            _ => self.link.logs.lengths.note_cut(logs),
+        }
+        match self.link.logs.lengths.cut_off_at() {
+            None => Ok(()),
+            Some(_) => inconsistent(format!(
+                "its {logs} logs of block {block} may be cut off, and it has no receipts to check them by"
+            )),
+        }
     }
 }

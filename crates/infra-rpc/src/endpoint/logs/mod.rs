@@ -19,7 +19,7 @@ use prism_domain::{
 use search::{Refusal, Scope, Search};
 use wanted::Wanted;
 
-use super::{Endpoint, fallback::Fallback, limit::Limit};
+use super::{Endpoint, fallback::Fallback, limit::Limit, retry::LongWaits};
 use crate::{Findings, integrity::Rules, lock};
 
 /// The addresses, or the topics, that geth takes in a filter.
@@ -59,14 +59,25 @@ pub(super) struct Methods {
     scrutiny: Scrutiny,
     lengths: Lengths,
     positions: Positions,
+    long_waits: LongWaits,
 }
 
 impl Default for Methods {
     fn default() -> Self {
         let [blocks, blocks_of_all, addresses, topics] =
             [u64::MAX, u64::MAX, LARGEST_LIST, LARGEST_LIST].map(|most| Limit::new(most, most));
-        let (fallbacks, scrutiny, lengths, positions) = <_>::default();
-        Self { fallbacks, blocks, blocks_of_all, addresses, topics, scrutiny, lengths, positions }
+        let (fallbacks, scrutiny, lengths, positions, long_waits) = <_>::default();
+        Self {
+            fallbacks,
+            blocks,
+            blocks_of_all,
+            addresses,
+            topics,
+            scrutiny,
+            lengths,
+            positions,
+            long_waits,
+        }
     }
 }
 
@@ -93,6 +104,7 @@ impl Methods {
             addresses_in_a_filter: self.addresses.met(),
             topics_in_a_filter: self.topics.met(),
             logs_in_an_answer: self.lengths.cut_off_at().map(|logs| logs as u64),
+            leaves_out_logs: self.scrutiny.is_on_probation(),
             demands_addresses: ORDERS[1][self.fallbacks[1].rank()] == Method::ByAddress,
             logs_from_receipts: in_use.any(|method| method == Method::WholeBlocks),
             ..Findings::default()
@@ -146,8 +158,8 @@ impl Endpoint {
                     blocks.iter_mut().for_each(|it| it.logs.retain(|log| wanted.matches(log)));
                     return Ok(LogPage { through: answer.through, blocks });
                 }
-                Err(Refusal { failure, was_smallest }) if failure.ends_the_attempt() => {
-                    if failure.sent && was_smallest {
+                Err(Refusal { failure, blames_method }) if failure.ends_the_attempt() => {
+                    if blames_method {
                         descent.stalled(rank, order.len());
                     }
                     return Err(failure.into());

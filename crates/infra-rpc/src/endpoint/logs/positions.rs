@@ -75,7 +75,15 @@ impl Endpoint {
         let is_wrong = |number: &BlockNumber| {
             headers.get(number).is_some_and(|header| is_misplaced(&answer.blocks[number], header))
         };
-        if !positions.note(rules.quirks.index_gaps || numbers.iter().any(is_wrong)) {
+        let wrong = numbers.iter().copied().find(is_wrong);
+        if let Some(block) = wrong.filter(|_| !positions.note(rules.quirks.index_gaps)) {
+            tracing::warn!(
+                endpoint = %self.label,
+                "eth_getLogs miscounts the transactions of block {block}, so every block is looked up \
+                 from now on; `prism verify` checks the rows stored before"
+            );
+        }
+        if !positions.note(rules.quirks.index_gaps || wrong.is_some()) {
             return Ok(Vec::new());
         }
         self.add_headers(answer, headers, &numbers).await?;

@@ -4,7 +4,10 @@ use prism_domain::{Address, B256, BlockNumber, BlockRef, ports::SourceFault};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Answer, group};
+use super::{
+    Answer, group,
+    lengths::{Length, Unchecked},
+};
 use crate::{
     endpoint::{
         Endpoint, Failure, Kind, Terms, Weight,
@@ -20,6 +23,7 @@ const DIVISORS: [u64; 5] = [2, 4, 16, 256, u64::MAX];
 
 /// A request's blocks, addresses and topics, in that order.
 type Size = [u64; 3];
+type Lists<'a> = (&'a [Address], &'a [B256]);
 const BLOCKS: usize = 0;
 const SMALLEST: Size = [1; 3];
 
@@ -38,17 +42,17 @@ pub(super) struct Search<'a> {
     record: Record,
     scope: Scope,
     /// The addresses and topics that are still to be asked for. No addresses are all addresses.
-    pending: Vec<(&'a [Address], &'a [B256])>,
+    pending: Vec<Lists<'a>>,
     /// How many requests were answered, and the size of the last.
     answered: (u64, Size),
     logs: Vec<WireLog>,
-    may_be_cut: bool,
+    unchecked: Vec<Unchecked>,
 }
 
-/// The failure of a search, and whether its request could have been any smaller.
+/// The failure of a search, and whether it is the method's, since no size is left to try.
 pub(super) struct Refusal {
     pub failure: Failure,
-    pub was_smallest: bool,
+    pub blames_method: bool,
 }
 
 impl<'a> Search<'a> {
@@ -69,7 +73,7 @@ impl<'a> Search<'a> {
             pending: vec![(addresses, topics)],
             answered: (0, SMALLEST),
             logs: Vec::new(),
-            may_be_cut: false,
+            unchecked: Vec::new(),
         }
     }
 
@@ -99,20 +103,18 @@ impl<'a> Search<'a> {
         let (first, blocks) = self.span();
         let (through, is_pieced) = (first + blocks - 1, self.answered.0 > 1);
         let blocks = group(self.logs, first, through, rules)?;
-        Ok(Answer { first, through, blocks, is_pieced, may_be_cut: self.may_be_cut })
+        Ok(Answer { first, through, blocks, is_pieced, unchecked: self.unchecked })
     }
 
     /// Gets one answer. The span ends where that does.
     pub(super) async fn step(&mut self) -> Result<(), Refusal> {
         let Some((addresses, topics)) = self.pending.pop() else { return Ok(()) };
         let (size, logs) = self.largest_answer(addresses, topics).await?;
-        let sound = self.uncut_blocks(&logs, size, addresses, topics).await;
         self.logs.extend(logs);
-        self.may_be_cut |= sound == 0;
         let (first, blocks) = self.span();
-        if sound.max(1) < blocks {
-            self.scope = Scope::Range(first, sound.max(1));
-            let dropped = first + sound.max(1)..first + blocks;
+        if size[BLOCKS] < blocks {
+            self.scope = Scope::Range(first, size[BLOCKS]);
+            let dropped = first + size[BLOCKS]..first + blocks;
             self.logs.retain(|log| log.block_number.is_none_or(|it| !dropped.contains(&it.0)));
         }
         let (asked, other_addresses) = addresses.split_at(addresses.len().min(size[1] as usize));
@@ -123,37 +125,57 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// How many blocks an answer is known to cover. Its end is trusted if the endpoint has given a
-    /// longer one, or if asking again from its last block brings nothing new.
-    async fn uncut_blocks(
+    /// One request. An answer that was cut off without an error is a refusal like any other.
+    async fn ask(
         &self,
-        logs: &[WireLog],
-        [blocks, rest @ ..]: Size,
-        addresses: &[Address],
-        topics: &[B256],
-    ) -> u64 {
+        size: Size,
+        (addresses, topics): Lists<'_>,
+        terms: Terms,
+    ) -> Result<(Vec<WireLog>, Option<Unchecked>), Failure> {
         let (lengths, (first, _)) = (&self.endpoint.link.logs.lengths, self.span());
+        let whole = params(self.scope, size, addresses, topics);
+        let logs: Vec<WireLog> = self.endpoint.request_one("eth_getLogs", &whole, terms).await?;
+        let cut_off = || {
+            lengths.note_cut(logs.len());
+            let why = format!("eth_getLogs: it cuts answers off at {} logs", logs.len());
+            Failure::new(Kind::Oversized, why)
+        };
+        match lengths.judge(logs.len()) {
+            Length::Trusted => return Ok((logs, None)),
+            Length::Cut => return Err(cut_off()),
+            Length::Longest => {}
+        }
         let numbers = logs.iter().filter_map(|log| log.block_number.map(|number| number.0));
-        let last = numbers.clone().max().filter(|last| (first..first + blocks).contains(last));
-        let Some(last) = last.filter(|_| !lengths.vouch_for(logs.len())) else { return blocks };
-        let in_last = numbers.filter(|number| *number == last).count();
-        if in_last < logs.len() && lengths.cut_off_at() != Some(logs.len()) {
-            let end = Scope::Range(last, first + blocks - last);
-            let params = params(end, [first + blocks - last, rest[0], rest[1]], addresses, topics);
-            let terms = Terms::new(Weight::LogRange, Record::Proven);
-            match self.endpoint.call::<Vec<IgnoredAny>>("eth_getLogs", &params, terms).await {
-                Ok(again) if again.len() == in_last => return blocks,
-                Ok(again) if again.len() > in_last => lengths.note_cut(logs.len()),
-                _ => {}
+        let numbers = numbers.filter(|number| (first..first + size[BLOCKS]).contains(number));
+        let Some((low, high)) = numbers.clone().min().zip(numbers.clone().max()) else {
+            return Ok((logs, None));
+        };
+        // Either end may be the one that is cut. Asked for again, each must have no more logs.
+        let ends = [(first, low, low), (high, first + size[BLOCKS] - 1, high)];
+        for (from, to, edge) in ends.into_iter().filter(|(from, to, _)| low < high || from < to) {
+            // Logs in one block alone may be cut within it, so that block is checked apart.
+            let (from, to) = match low < high {
+                true => (from, to),
+                false if from < edge => (from, to - 1),
+                false => (from + 1, to),
+            };
+            let expected = numbers.clone().filter(|number| (from..=to).contains(number)).count();
+            let size = [to + 1 - from, size[1], size[2]];
+            let end = params(Scope::Range(from, size[BLOCKS]), size, addresses, topics);
+            let terms = Terms { record: Record::Proven, ..terms };
+            let again: Vec<IgnoredAny> = self.endpoint.call("eth_getLogs", &end, terms).await?;
+            if again.len() > expected {
+                return Err(cut_off());
             }
         }
-        last - first
+        let unchecked = (low == high).then_some(Unchecked { block: low, logs: logs.len() });
+        Ok((logs, unchecked))
     }
 
     /// The limits learn only from a request that is answered in the end, since what fails at every
     /// size says nothing of sizes.
     async fn largest_answer(
-        &self,
+        &mut self,
         addresses: &[Address],
         topics: &[B256],
     ) -> Result<(Size, Vec<WireLog>), Refusal> {
@@ -167,9 +189,10 @@ impl<'a> Search<'a> {
                 record: if is_proven { self.record } else { Record::Untried },
                 invested: self.answered.0 > 0,
             };
-            let params = params(self.scope, size, addresses, topics);
-            let failure = match self.endpoint.request_one("eth_getLogs", &params, terms).await {
-                Ok(logs) => {
+            let failure = match self.ask(size, (addresses, topics), terms).await {
+                Ok((logs, unchecked)) => {
+                    self.unchecked.extend(unchecked);
+                    self.endpoint.link.logs.long_waits.answered();
                     self.lower_limits(refused, size);
                     self.limits.iter().zip(size).for_each(|(limit, size)| limit.answered(size));
                     return Ok((size, logs));
@@ -177,17 +200,22 @@ impl<'a> Search<'a> {
                 Err(failure) => failure,
             };
             let most_repeats = match failure.kind {
-                _ if size == SMALLEST => self.record.repeats(&failure),
                 Kind::TooLarge | Kind::Oversized => 0,
                 _ if terms.record != Record::Proven || failure.ends_the_attempt() => 0,
                 Kind::Throttled => 2,
                 _ => 1,
             };
-            if repeats.allow(most_repeats).await {
+            let is_repeated = match size {
+                SMALLEST => repeats.allow_last(&failure, terms).await,
+                _ => repeats.allow(most_repeats).await,
+            };
+            if is_repeated {
                 continue;
             }
-            if size == SMALLEST || !failure.sent {
-                return Err(Refusal { failure, was_smallest: size == SMALLEST });
+            let long_waits = &self.endpoint.link.logs.long_waits;
+            let is_blamed = !failure.ends_the_attempt() || long_waits.blames_request(&failure);
+            if size == SMALLEST || !is_blamed {
+                return Err(Refusal { failure, blames_method: is_blamed });
             }
             let divisor = match self.record {
                 Record::Failing => u64::MAX,
@@ -201,7 +229,7 @@ impl<'a> Search<'a> {
             size = smaller;
             if failure.ends_the_attempt() {
                 self.lower_limits(refused, size);
-                return Err(Refusal { failure, was_smallest: false });
+                return Err(Refusal { failure, blames_method: false });
             }
         }
     }
