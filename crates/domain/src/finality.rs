@@ -1,7 +1,7 @@
 //! Deciding which stored blocks are final.
 
 use std::sync::{
-    Arc,
+    Arc, Mutex, PoisonError,
     atomic::{AtomicU64, Ordering},
 };
 
@@ -12,6 +12,8 @@ use crate::{
 
 /// How many headers are held at once when looking above the stored tip.
 const LOOKAHEAD: u64 = 1_000;
+/// More blocks than any chain takes to finalize one.
+const LONGEST_FINALITY_LAG: u64 = 8_192;
 /// How often a node is asked again before it is believed to have no finality tag.
 const TAGLESS_PROOF: u64 = 3;
 
@@ -66,6 +68,8 @@ pub struct FinalityTracker {
     source: Arc<dyn ChainSource>,
     store: Arc<dyn ChainStore>,
     tagless_answers: AtomicU64,
+    /// Those of the first stored block, oldest first, where contracts have rows below it.
+    ancestors: Option<Mutex<Vec<BlockRef>>>,
 }
 
 impl FinalityTracker {
@@ -76,7 +80,21 @@ impl FinalityTracker {
         source: Arc<dyn ChainSource>,
         store: Arc<dyn ChainStore>,
     ) -> Self {
-        Self { finality, window_size, source, store, tagless_answers: AtomicU64::new(0) }
+        Self {
+            finality,
+            window_size,
+            source,
+            store,
+            tagless_answers: AtomicU64::new(0),
+            ancestors: None,
+        }
+    }
+
+    /// For a network whose contracts start below its first block. Their rows there are only tied
+    /// to that block, which may be an orphan.
+    #[doc(hidden)]
+    pub fn with_rows_below_start(self, has_rows: bool) -> Self {
+        Self { ancestors: has_rows.then(Mutex::default), ..self }
     }
 
     /// Raises the marker as far as is proven. `position.tip` must have just been seen on the chain.
@@ -119,8 +137,7 @@ impl FinalityTracker {
         } else if height >= position.start_block {
             self.store.hashes(height..=height).await?.pop()
         } else {
-            // Below the first stored block there is nothing to compare, or to make final.
-            witness
+            self.ancestor_of_start(position.start_block, witness).await?
         };
         if ours.is_none() || witness.is_some_and(|tagged| Some(tagged) != ours) {
             return Ok(FinalityOutcome::Disputed(height));
@@ -203,6 +220,30 @@ impl FinalityTracker {
             self.store.note_tag_served().await?;
         }
         Ok(if tagged.is_none() && required { Err(tag) } else { Ok((tagged, self.window_size)) })
+    }
+
+    /// The block at `tagged`'s height that the first stored block descends from. Unless something
+    /// is stored down there, nothing is made final, and the node's word will do.
+    async fn ancestor_of_start(
+        &self,
+        start: BlockNumber,
+        tagged: Option<BlockRef>,
+    ) -> Result<Option<BlockRef>, ChainError> {
+        let is_near = |tagged: &BlockRef| start - tagged.number <= LONGEST_FINALITY_LAG;
+        let (Some(known), Some(tagged)) = (&self.ancestors, tagged.filter(is_near)) else {
+            return Ok(tagged);
+        };
+        let first = self.store.hashes(start..=start).await?.pop();
+        let find = |ancestors: &[BlockRef]| {
+            let at = ancestors.binary_search_by_key(&tagged.number, |it| it.number).ok()?;
+            (ancestors.last() == first.as_ref()).then(|| ancestors[at])
+        };
+        let lock = || known.lock().unwrap_or_else(PoisonError::into_inner);
+        if find(&lock()).is_none() {
+            let headers = self.source.headers(tagged.number..=start).await?;
+            *lock() = headers.iter().map(Header::id).collect();
+        }
+        Ok(find(&lock()))
     }
 
     /// The chain's block at `height`, if it descends from `block`.

@@ -99,6 +99,9 @@ impl Follower {
             source.clone(),
             store.clone(),
         );
+        let starts = network.contracts.iter().filter_map(|it| it.definition.start_block);
+        let tracker =
+            tracker.with_rows_below_start(starts.min().is_some_and(|it| it < spec.start_block));
         Self {
             spec: spec.clone(),
             end_block: network.end_block,

@@ -3,7 +3,10 @@
 use prism_domain::{Activity, RollbackCause};
 use prism_testkit::{Effect, Fault, SimNode, Traffic};
 
-use super::story::{Story, chain};
+use super::{
+    expected_events::Kind,
+    story::{Story, chain},
+};
 
 const WINDOW_OF_8: &str = "reorg_handling: { window_size: 8 }";
 
@@ -210,4 +213,22 @@ async fn nor_is_a_spare_endpoints() {
         "9 7"
     );
     assert_eq!(story.source.health()[0].1, None);
+}
+
+#[tokio::test]
+async fn events_below_a_first_block_that_is_an_orphan_are_not_made_final() {
+    let mut dead = chain(20);
+    dead.finalized = Some(5);
+    let contract = format!("contracts: [{}]", Kind::Any.config("start_block: 0"));
+    let mut story = Story::with(dead.clone(), "start_block: latest", &contract).await;
+    story.settle().await;
+    story.node.update(|chain| {
+        chain.reorg(10, 8);
+        chain.finalized = Some(15);
+    });
+    let stuck = Fault::on(BLOCK, Effect::Backend(dead.into()));
+    story.node.inject(stuck.when(|params| params[0] != "finalized"));
+    story.restart().await;
+    story.steps(3).await;
+    assert_eq!(story.finalized().await, "5");
 }
