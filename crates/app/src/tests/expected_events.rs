@@ -7,7 +7,7 @@ use prism_testkit::{SimChain, SimEvent, Tables, Traffic};
 pub(super) const TRANSFER: &str =
     "'event Transfer(address indexed from, address indexed to, uint256 value)'";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Kind {
     /// Token 0.
     Coin,

@@ -21,3 +21,4 @@ mod stream_rule;
 mod streams;
 #[path = "../../tests/support/mod.rs"]
 mod support;
+mod worlds;

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each of the two test binaries uses a part")]
 
 pub(crate) mod manual;
+pub(crate) mod provider;
 
 use std::{
     collections::BTreeMap,

@@ -6,9 +6,14 @@ use serde_json::Value;
 use super::{
     NO_METHOD,
     job::{Job, chain},
-    provider::{BLOCK_RECEIPTS, LOGS, ONE_RECEIPT, Plan, Provider, Refusal},
 };
-use crate::{project::Project, support::TestDatabase};
+use crate::{
+    project::Project,
+    support::{
+        TestDatabase,
+        provider::{BLOCK_RECEIPTS, LOGS, ONE_RECEIPT, Plan, Provider, Refusal},
+    },
+};
 
 const REFUSAL: Refusal = Refusal::Call(200, -32000, "no");
 

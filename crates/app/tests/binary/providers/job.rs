@@ -5,13 +5,13 @@ use std::{ops::RangeInclusive, time::Duration};
 use prism_domain::Address;
 use prism_testkit::{SimBlock, SimChain, SimEvent, SimNode, Tables, Traffic};
 
-use super::{
-    expected_events::{Kind, TRANSFER},
-    provider::{BLOCK_RECEIPTS, LOGS, ONE_RECEIPT, Plan, Provider},
-};
+use super::expected_events::{Kind, TRANSFER};
 use crate::{
     project::Project,
-    support::{DEFAULT_TABLES, TestDatabase},
+    support::{
+        DEFAULT_TABLES, TestDatabase,
+        provider::{BLOCK_RECEIPTS, LOGS, ONE_RECEIPT, Plan, Provider},
+    },
 };
 
 /// prism may make this many times the fewest calls, and this many more to find the limits.

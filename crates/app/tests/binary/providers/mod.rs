@@ -5,7 +5,6 @@ mod check;
 mod expected_events;
 mod job;
 mod oversized;
-mod provider;
 
 use std::future::ready;
 
@@ -13,7 +12,8 @@ use fastrand::Rng;
 use futures_util::{StreamExt, stream};
 use job::{Job, blocks, chain, gets_there};
 use prism_testkit::Traffic;
-use provider::{BLOCK_RECEIPTS, LOGS, ONE_RECEIPT, Plan, Refusal};
+
+use crate::support::provider::{BLOCK_RECEIPTS, LOGS, ONE_RECEIPT, Plan, Refusal};
 
 /// Most of a run is spent waiting on a rate limit, so several go at once.
 const AT_ONCE: usize = 4;
@@ -28,30 +28,6 @@ async fn all(runs: impl IntoIterator<Item = impl Future<Output = ()> + Send + 's
     };
     let outcomes = stream::iter(runs).map(spawn).buffer_unordered(AT_ONCE);
     assert_eq!(outcomes.filter(|it| ready(it.is_err())).count().await, 0, "runs that failed");
-}
-
-fn any_plan(rng: &mut Rng) -> Plan {
-    fn limit<T: Copy>(rng: &mut Rng, chance: f64, values: &[T]) -> Option<(T, Refusal)> {
-        let limit = (*rng.choice(values).unwrap(), Refusal::any(rng));
-        (rng.f64() < chance).then_some(limit)
-    }
-    let missing = [(LOGS, 0.15), (BLOCK_RECEIPTS, 0.3), (ONE_RECEIPT, 0.2)];
-    let bad_luck = limit(rng, 0.4, &[0.02, 0.05, 0.15]);
-    let nulls = rng.u8(0..3) == 0;
-    Plan {
-        calls_a_second: limit(rng, 0.4, &[25, 50, 100, 300]),
-        fixed_windows: rng.bool(),
-        calls_in_a_batch: limit(rng, 0.5, &[1, 3, 10, 20, 100]),
-        blocks_in_a_range: limit(rng, 0.6, &[5, 10, 50, 100]),
-        logs_in_an_answer: limit(rng, 0.4, &[8, 20, 100]),
-        cuts_off_logs_at: limit(rng, 0.15, &[30, 100]).map(|(most, _)| most),
-        addresses_in_a_filter: limit(rng, 0.5, &[1, 5, 30, 1_000]),
-        topics_in_a_filter: limit(rng, 0.2, &[1, 2]),
-        demands_an_address: limit(rng, 0.3, &[()]).map(|(_, refusal)| refusal),
-        missing: missing.iter().filter_map(|(it, chance)| limit(rng, *chance, &[*it])).collect(),
-        bad_luck: bad_luck
-            .map(|(share, refusal)| (share, if nulls { Refusal::Null } else { refusal })),
-    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -74,7 +50,7 @@ async fn any_provider_that_can_yield_the_data_does() {
                 && (plan.logs_in_an_answer.is_none_or(|(most, _)| most >= 20)
                     || Job::WholeBlocks.fewest_calls(plan, &blocks(&chain, 1..=1)).is_some())
         };
-        let plan = std::iter::repeat_with(|| any_plan(&mut rng)).find(can_yield).unwrap();
+        let plan = std::iter::repeat_with(|| Plan::any(&mut rng)).find(can_yield).unwrap();
         gets_there(job, plan, chain, rng.u64(1..=15), &format!("PRISM_PROVIDER_SEED={seed}")).await;
     };
     all(seeds.map(run)).await;

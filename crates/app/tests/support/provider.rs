@@ -18,13 +18,13 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-pub(super) const LOGS: &str = "eth_getLogs";
-pub(super) const BLOCK_RECEIPTS: &str = "eth_getBlockReceipts";
-pub(super) const ONE_RECEIPT: &str = "eth_getTransactionReceipt";
+pub(crate) const LOGS: &str = "eth_getLogs";
+pub(crate) const BLOCK_RECEIPTS: &str = "eth_getBlockReceipts";
+pub(crate) const ONE_RECEIPT: &str = "eth_getTransactionReceipt";
 
 /// How a provider says no.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Refusal {
+pub(crate) enum Refusal {
     /// An error for the call alone, in a reply with this status.
     Call(u16, i64, &'static str),
     /// One error in place of all replies, with this status and `Retry-After`.
@@ -38,7 +38,7 @@ pub(super) enum Refusal {
 
 impl Refusal {
     /// Any status, code and wording, whatever it is about.
-    pub(super) fn any(rng: &mut Rng) -> Self {
+    pub(crate) fn any(rng: &mut Rng) -> Self {
         let status = rng.choice([200, 200, 400, 403, 413, 429, 500, 502, 503, 504]).unwrap();
         let code = rng.choice([-32000, -32005, -32016, -32600, -32601, -32602, 35, 429]).unwrap();
         let wordings = [
@@ -65,7 +65,7 @@ impl Refusal {
 
 /// Each limit, and the refusal of what goes past it.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     pub calls_a_second: Option<(u32, Refusal)>,
     /// Whether those come back at the turn of each second, and not bit by bit.
     pub fixed_windows: bool,
@@ -83,7 +83,34 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub(super) fn has(&self, method: &str) -> bool {
+    pub(crate) fn any(rng: &mut Rng) -> Self {
+        fn limit<T: Copy>(rng: &mut Rng, chance: f64, values: &[T]) -> Option<(T, Refusal)> {
+            let limit = (*rng.choice(values).unwrap(), Refusal::any(rng));
+            (rng.f64() < chance).then_some(limit)
+        }
+        let missing = [(LOGS, 0.15), (BLOCK_RECEIPTS, 0.3), (ONE_RECEIPT, 0.2)];
+        let bad_luck = limit(rng, 0.4, &[0.02, 0.05, 0.15]);
+        let nulls = rng.u8(0..3) == 0;
+        Self {
+            calls_a_second: limit(rng, 0.4, &[25, 50, 100, 300]),
+            fixed_windows: rng.bool(),
+            calls_in_a_batch: limit(rng, 0.5, &[1, 3, 10, 20, 100]),
+            blocks_in_a_range: limit(rng, 0.6, &[5, 10, 50, 100]),
+            logs_in_an_answer: limit(rng, 0.4, &[8, 20, 100]),
+            cuts_off_logs_at: limit(rng, 0.15, &[30, 100]).map(|(most, _)| most),
+            addresses_in_a_filter: limit(rng, 0.5, &[1, 5, 30, 1_000]),
+            topics_in_a_filter: limit(rng, 0.2, &[1, 2]),
+            demands_an_address: limit(rng, 0.3, &[()]).map(|(_, refusal)| refusal),
+            missing: missing
+                .iter()
+                .filter_map(|(it, chance)| limit(rng, *chance, &[*it]))
+                .collect(),
+            bad_luck: bad_luck
+                .map(|(share, refusal)| (share, if nulls { Refusal::Null } else { refusal })),
+        }
+    }
+
+    pub(crate) fn has(&self, method: &str) -> bool {
         self.missing.iter().all(|(missing, _)| *missing != method)
     }
 
@@ -122,14 +149,14 @@ struct Shared {
     meter: Mutex<Meter>,
 }
 
-pub(super) struct Provider {
+pub(crate) struct Provider {
     pub url: String,
     shared: Arc<Shared>,
     _server: AbortOnDropHandle<std::io::Result<()>>,
 }
 
 impl Provider {
-    pub(super) async fn start(node: String, plan: Plan, seed: u64) -> Self {
+    pub(crate) async fn start(node: String, plan: Plan, seed: u64) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let (rng, started) = (Rng::with_seed(seed), Instant::now());
@@ -144,7 +171,7 @@ impl Provider {
     }
 
     /// Every call that it was sent, answered or not.
-    pub(super) fn calls(&self) -> u64 {
+    pub(crate) fn calls(&self) -> u64 {
         self.shared.meter.lock().unwrap().calls
     }
 }
@@ -183,8 +210,10 @@ impl Shared {
 async fn answer(State(shared): State<Arc<Shared>>, Json(request): Json<Value>) -> Response {
     let calls = request.as_array().map_or(std::slice::from_ref(&request), Vec::as_slice);
     let refusals = shared.refusals(calls);
-    let reply = shared.client.post(&shared.node).json(calls).send().await.unwrap();
-    let (mut replies, mut status) = (reply.json::<Vec<Value>>().await.unwrap(), 200);
+    let asked = async { shared.client.post(&shared.node).json(calls).send().await?.json().await };
+    let (Ok::<Vec<Value>, reqwest::Error>(mut replies), mut status) = (asked.await, 200) else {
+        return StatusCode::BAD_GATEWAY.into_response();
+    };
     for ((call, reply), refusal) in calls.iter().zip(&mut replies).zip(refusals) {
         let logs =
             reply["result"].as_array().filter(|_| call["method"] == LOGS).map_or(0, Vec::len);

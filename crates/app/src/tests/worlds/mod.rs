@@ -1,0 +1,119 @@
+//! The whole service, with all its loops running at once, in a world that a seed draws: a config,
+//! a provider with several backends, an operator, a failing database and unreliable brokers.
+//!
+//! `PRISM_WORLD_SEEDS=300` runs that many seeds, and `PRISM_WORLD_SEED=17` just that one. A seed fixes
+//! the world and its moves; how they interleave with prism also depends on the machine's timing.
+
+mod node;
+mod operator;
+mod promises;
+mod setup;
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use fastrand::Rng;
+use futures_util::FutureExt;
+use node::Node;
+use operator::Operator;
+use setup::Setup;
+
+use super::support::TestDatabase;
+
+const QUICK_SEEDS: u64 = 20;
+const MOVES: u32 = 36;
+/// Much of a seed's time is prism's pauses after failures.
+const WORKERS: u64 = 5;
+/// How long a move waits for prism's next requests, in case it is pausing.
+const LONGEST_TURN: Duration = Duration::from_millis(150);
+
+#[test]
+#[ignore = "takes minutes; `cargo xtask test worlds` runs it"]
+fn the_promises_hold_in_any_world() {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let seeds = number("PRISM_WORLD_SEED")
+        .map_or(0..number("PRISM_WORLD_SEEDS").unwrap_or(QUICK_SEEDS), |seed| seed..seed + 1);
+    let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
+    let work = async || {
+        let db = Arc::new(TestDatabase::new().await);
+        let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|it| seeds.contains(it));
+        while let Some(seed) = take().filter(|_| failed.lock().unwrap().is_empty()) {
+            let run = async { World::new(db.clone(), seed).await.run().await };
+            if AssertUnwindSafe(run).catch_unwind().await.is_err() {
+                failed.lock().unwrap().push(seed);
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..WORKERS.min(seeds.end - seeds.start) {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            scope.spawn(|| runtime.unwrap().block_on(work()));
+        }
+    });
+    let failed = failed.into_inner().unwrap();
+    assert!(failed.is_empty(), "replay one of {failed:?} with PRISM_WORLD_SEED");
+}
+
+struct World {
+    rng: Rng,
+    db: Arc<TestDatabase>,
+    node: Node,
+    operator: Operator,
+    /// What has happened, for the report of a failure.
+    story: Vec<String>,
+}
+
+impl World {
+    async fn new(db: Arc<TestDatabase>, seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let mut setup = Setup::any(&mut rng);
+        let mut node = Node::start(&mut setup, rng.fork()).await;
+        let mut story = vec![format!("seed {seed}: {setup:?}, {:?}", node.plan)];
+        // Some choices are made once, at the start, so that is when a lie matters most.
+        story.extend((0..rng.u8(..3)).map(|_| node.misbehave()));
+        let operator = Operator::start(db.clone(), setup, node.url(), rng.fork()).await;
+        Self { rng, db, node, operator, story }
+    }
+
+    async fn run(mut self) {
+        for _ in 0..MOVES {
+            let happened = match self.rng.u8(..32) {
+                0..12 => self.node.move_chain(),
+                12..18 => self.node.misbehave(),
+                18..20 => self.node.heal(),
+                20..23 => self.operator.kill_and_restart().await,
+                23..25 => self.operator.break_database(self.node.requests(5)).await,
+                25..29 => self.operator.command(&self.node.chain()).await,
+                29 => self.operator.back_up_or_restore().await,
+                _ => self.check_that_readers_see_one_chain().await,
+            };
+            self.story.push(happened);
+            self.node.requests(self.rng.usize(..16)).await;
+            self.check_finality().await;
+        }
+        if self.rng.u8(..20) == 0 {
+            self.check_that_it_says_why_it_waits().await;
+        }
+        self.node.heal();
+        self.operator.sinks.iter().for_each(|sink| sink.behave());
+        self.check_that_it_gets_there().await;
+        self.check_finality().await;
+        self.check_tables().await;
+        self.check_consumers().await;
+        self.check_that_each_reorg_had_a_rival().await;
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.story.join("\n"));
+        }
+    }
+}

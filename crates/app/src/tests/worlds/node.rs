@@ -1,0 +1,206 @@
+//! A world's chain, and the provider and backends that serve it.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use prism_domain::B256;
+use prism_testkit::{Branch, Effect, Fault, SimBlock, SimChain, SimNode, Traffic};
+use serde_json::{Value, json};
+
+use super::{LONGEST_TURN, setup::Setup};
+use crate::tests::support::provider::{BLOCK_RECEIPTS, LOGS, ONE_RECEIPT, Plan, Provider};
+
+const BLOCK: &str = "eth_getBlockByNumber";
+/// The most blocks that are not final, and so the longest dead branch.
+pub(super) const REVERSIBLE: u64 = 14;
+/// Enough for a skip, and few enough that every block is still checked as a recent one.
+const SKIPPED: u64 = 175;
+
+pub(super) struct Node {
+    rng: Rng,
+    pub node: SimNode,
+    pub plan: Option<Plan>,
+    provider: Option<Provider>,
+    /// Whether `eth_getLogs` counts a transaction that no block lists.
+    miscounts: bool,
+    /// Whether the chain has yet to jump far ahead.
+    will_jump: bool,
+    /// Every block that was ever canonical, and the states that a backend may be stuck in.
+    pub mined: HashMap<B256, Arc<SimBlock>>,
+    past: Vec<Arc<SimChain>>,
+    orphans: Vec<Branch>,
+}
+
+impl Node {
+    pub(super) async fn start(setup: &mut Setup, mut rng: Rng) -> Self {
+        let mut chain = SimChain::starting_at(rng.u64(..), setup.first);
+        chain.mine(rng.u64(12..=REVERSIBLE));
+        chain.finalized = Some(setup.first);
+        let node = SimNode::start(chain).await.unwrap();
+        setup.socket = rng.bool().then(|| node.ws_url());
+        let plan = (rng.u8(..3) == 0).then(|| any_plan(&mut rng));
+        let provider = match &plan {
+            Some(plan) => Some(Provider::start(node.url(), plan.clone(), rng.u64(..)).await),
+            None => None,
+        };
+        let (miscounts, will_jump, jumps_first) = (rng.u8(..5) == 0, setup.skips, rng.bool());
+        let (mined, past, orphans) = <_>::default();
+        let mut node =
+            Self { rng, node, plan, provider, miscounts, will_jump, mined, past, orphans };
+        node.remember();
+        node.heal();
+        if will_jump && jumps_first {
+            node.jump();
+        }
+        node
+    }
+
+    pub(super) fn url(&self) -> String {
+        self.provider.as_ref().map_or_else(|| self.node.url(), |provider| provider.url.clone())
+    }
+
+    pub(super) fn chain(&self) -> Arc<SimChain> {
+        self.node.chain()
+    }
+
+    /// Waits until prism has made `count` more requests, or is pausing.
+    pub(super) async fn requests(&self, count: usize) {
+        let (enough, since) = (self.node.requests() + count, Instant::now());
+        while self.node.requests() < enough && since.elapsed() < LONGEST_TURN {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    }
+
+    pub(super) fn mine(&mut self, blocks: u64) {
+        self.change(|chain, _, _| chain.mine(blocks));
+    }
+
+    fn change(&mut self, change: impl FnOnce(&mut SimChain, &mut Rng, &mut Vec<Branch>)) {
+        self.node.update(|chain| {
+            change(chain, &mut self.rng, &mut self.orphans);
+            chain.finalized = chain.finalized.max(chain.head().number.checked_sub(REVERSIBLE));
+        });
+        self.remember();
+    }
+
+    fn remember(&mut self) {
+        let chain = self.chain();
+        self.mined.extend(chain.blocks().iter().map(|block| (block.hash, block.clone())));
+        self.past.push(chain);
+    }
+
+    pub(super) fn move_chain(&mut self) -> String {
+        if self.will_jump && self.rng.u8(..4) == 0 {
+            return self.jump();
+        }
+        self.change(|chain, rng, orphans| {
+            let finalized = chain.finalized.unwrap();
+            let reversible = chain.head().number - finalized;
+            match rng.u8(..8) {
+                0..2 => chain.mine(rng.u64(1..4)),
+                2..5 => orphans.push(chain.reorg(rng.u64(0..=reversible), rng.u64(1..9))),
+                5..7 => {
+                    let is_alive = |it: &Branch| it.first().is_some_and(|it| it.number > finalized);
+                    let returning = orphans.pop().filter(is_alive);
+                    orphans.extend(returning.and_then(|branch| chain.restore(branch)));
+                }
+                _ => chain.finalized = Some(finalized + rng.u64(0..=reversible)),
+            }
+        });
+        let chain = self.chain();
+        let (head, finalized) = (chain.head(), chain.finalized.unwrap());
+        format!("the head is {} {:#}, and {finalized} is final", head.number, head.hash)
+    }
+
+    /// Leaves prism far behind, and a backend on a branch that died near the new finalized block.
+    /// One that died more than a window below it could not be told from the chain.
+    fn jump(&mut self) -> String {
+        (self.will_jump, self.orphans) = (false, Vec::new());
+        self.heal();
+        self.change(|chain, _, _| {
+            chain.traffic = Traffic::Empty;
+            chain.mine(SKIPPED);
+            chain.traffic = Traffic::Varied;
+            chain.mine(6);
+        });
+        self.past.drain(..self.past.len() - 1);
+        let dead = self.past[0].clone();
+        self.change(|chain, rng, _| {
+            chain.reorg(4, 8);
+            chain.finalized = Some(chain.head().number - rng.u64(0..8));
+        });
+        let backend = self.rng.bool().then(|| self.add_backend(dead)).unwrap_or_default();
+        format!("the chain jumps to {}; {backend}", self.chain().head().number)
+    }
+
+    /// One that answers some of the next calls, or all but those for the finalized block.
+    fn add_backend(&mut self, chain: Arc<SimChain>) -> String {
+        let (head, share) = (chain.head().clone(), self.rng.choice([0.3, 0.6, 1.0]).unwrap());
+        let (has_tag, calls) = (self.rng.bool(), self.rng.u32(1..40));
+        let rng = Mutex::new(self.rng.fork());
+        let is_its_turn = move |params: &Value| {
+            (has_tag || params[0] != "finalized") && rng.lock().unwrap().f64() < share
+        };
+        self.node.inject(Fault::always(Effect::Backend(chain)).when(is_its_turn).times(calls));
+        format!(
+            "a backend at {} {:#} answers {share} of calls, {calls} in all",
+            head.number, head.hash
+        )
+    }
+
+    pub(super) fn misbehave(&mut self) -> String {
+        let each = |edit: fn(&mut Value)| {
+            Effect::edit(move |all| all.as_array_mut().unwrap().iter_mut().for_each(edit))
+        };
+        let far = || Effect::edit(|block| block["number"] = 1_000_000_000.into());
+        let receipts = |effect| Fault::on(BLOCK_RECEIPTS, effect);
+        let (what, fault) = match self.rng.u8(..15) {
+            0 => ("null blocks", Fault::on(BLOCK, Effect::Result(Value::Null))),
+            1 => ("no receipts", receipts(Effect::Result(json!([])))),
+            2 => ("null receipts", receipts(Effect::Result(Value::Null))),
+            3 => ("receipts with no logs", receipts(each(|it| it["logs"] = json!([])))),
+            4 => ("foreign receipts", receipts(each(|it| it["blockHash"] = json!(B256::ZERO)))),
+            5 => ("no logs", Fault::on(LOGS, Effect::Result(json!([])))),
+            6 => ("HTTP 502", Fault::always(Effect::Http(502, None, "Bad Gateway".into()))),
+            7 => ("HTTP 429", Fault::always(Effect::Http(429, None, String::new()))),
+            8 | 9 => ("a far head", Fault::on(BLOCK, far()).with_param("latest")),
+            10 => ("a far finalized block", Fault::on(BLOCK, far()).with_param("finalized")),
+            _ => {
+                let chain = self.rng.choice(&self.past).unwrap().clone();
+                return self.add_backend(chain);
+            }
+        };
+        let times = self.rng.u32(1..6);
+        self.node.inject(fault.times(times));
+        format!("{what}, {times} times")
+    }
+
+    pub(super) fn heal(&mut self) -> String {
+        self.node.heal();
+        if self.miscounts {
+            let one_more = Effect::edit(|logs| {
+                for log in logs.as_array_mut().unwrap() {
+                    let index = log["transactionIndex"].as_str().unwrap();
+                    log["transactionIndex"] =
+                        json!(u64::from_str_radix(&index[2..], 16).unwrap() + 1);
+                }
+            });
+            self.node.inject(Fault::on(LOGS, one_more));
+        }
+        "the node is well".to_owned()
+    }
+}
+
+/// A provider that can yield the data, with limits small enough for so short a chain to meet.
+fn any_plan(rng: &mut Rng) -> Plan {
+    let has_receipts = |plan: &Plan| plan.has(BLOCK_RECEIPTS) || plan.has(ONE_RECEIPT);
+    let mut plan = std::iter::repeat_with(|| Plan::any(rng)).find(has_receipts).unwrap();
+    // The polls alone are over 60 a second.
+    plan.calls_a_second.take_if(|(rate, _)| *rate < 300);
+    plan.cuts_off_logs_at = rng.bool().then(|| rng.usize(2..12));
+    plan
+}

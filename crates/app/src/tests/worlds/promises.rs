@@ -1,0 +1,179 @@
+//! The five promises, as checks. What is expected comes from the chain's transactions alone.
+
+use std::time::{Duration, Instant};
+
+use prism_domain::B256;
+use prism_testkit::{Effect, Fault, Row, SimSink, Tables};
+use serde_json::Value;
+
+use super::{World, node::REVERSIBLE, setup::Stream};
+use crate::tests::{story::tables, support::eventually};
+
+/// Beyond the longest that prism waits between two attempts.
+const DEADLINE: Duration = Duration::from_secs(200);
+
+impl World {
+    fn sink(&self, stream: Stream) -> &SimSink {
+        &self.operator.sinks[stream as usize]
+    }
+
+    async fn number(&self, column: &str) -> Option<u64> {
+        self.db.text(&format!("SELECT {column} FROM networks")).await.parse().ok()
+    }
+
+    /// The rows of every table, for the blocks up to `last`.
+    async fn expected(&self, last: u64) -> Tables {
+        let (chain, setup) = (self.node.chain(), &self.operator.setup);
+        let range = self.number("start_block").await.unwrap()..=last;
+        let blocks = chain.blocks().iter().filter(|block| range.contains(&block.number));
+        let mut expected =
+            Tables::expected(&blocks.cloned().collect::<Vec<_>>()).only(&setup.tables());
+        for contract in &setup.contracts {
+            let last = last.min(chain.head().number - contract.distance);
+            contract.kind.expect(&chain, contract.start..=last, &mut expected);
+        }
+        expected
+    }
+
+    /// The last block that a stream of every contract can send.
+    fn sendable(&self) -> u64 {
+        let distances = self.operator.setup.contracts.iter().map(|contract| contract.distance);
+        self.node.chain().head().number - distances.max().unwrap_or(0)
+    }
+
+    /// The first promise, at any moment.
+    pub(super) async fn check_that_readers_see_one_chain(&self) -> String {
+        if !self.operator.setup.events_only {
+            let stored = self.db.dump(31337, &tables()).await;
+            let block =
+                |row: &Row| self.node.mined[&row["block_hash"].parse::<B256>().unwrap()].clone();
+            let mut blocks: Vec<_> = stored.rows("blocks").map(block).collect();
+            blocks.sort_by_key(|block| block.number);
+            let is_linked = blocks.windows(2).all(|pair| pair[1].parent_hash == pair[0].hash);
+            assert!(is_linked, "the stored blocks don't link");
+            assert_eq!(stored.difference_from(&Tables::expected(&blocks)), None);
+        }
+        "a reader looks".to_owned()
+    }
+
+    /// The first promise, in the end.
+    pub(super) async fn check_tables(&self) {
+        let setup = &self.operator.setup;
+        let contracts = setup.contracts.iter().map(|contract| contract.kind.table());
+        let all: Vec<_> = setup.tables().into_iter().chain(contracts).collect();
+        let expected = self.expected(self.node.chain().head().number).await;
+        assert_eq!(self.db.dump(31337, &all).await.difference_from(&expected), None);
+    }
+
+    /// The second.
+    pub(super) async fn check_consumers(&self) {
+        let chain = self.node.chain();
+        let last_final = chain.finalized.unwrap().min(self.sendable());
+        for (stream, last) in [(Stream::Instant, self.sendable()), (Stream::Finalized, last_final)]
+        {
+            let mut expected = self.expected(last).await;
+            expected.0.remove("accounts");
+            let difference = self.sink(stream).consumer().tables().difference_from(&expected);
+            assert_eq!(difference, None, "the consumer of `{}`", stream.name());
+        }
+        let held = self.sink(Stream::Latest).consumer().tables();
+        let canonical = Tables::expected(chain.blocks());
+        assert!(held.rows("blocks").all(|row| canonical.rows("blocks").any(|it| it == row)));
+        let head = chain.head().number.to_string();
+        assert!(held.rows("blocks").any(|row| row["block_number"] == head), "`latest` is behind");
+    }
+
+    /// The third: whatever the tables or a consumer hold as final is final on the chain.
+    pub(super) async fn check_finality(&mut self) {
+        self.operator.assert_running().await;
+        let stored = "SELECT coalesce(max(finalized_block), -1) || ' ' || coalesce(
+                (SELECT string_agg(block_number || ':' || encode(block_hash, 'hex'), ' ')
+                 FROM (SELECT block_number, block_hash FROM blocks
+                       UNION SELECT block_number, block_hash FROM event_blocks) AS stored
+                 WHERE block_number <= (SELECT finalized_block FROM networks)), '') || ' ' ||
+                coalesce((SELECT reason FROM network_conditions WHERE activity = 'halted'), '')
+            FROM networks";
+        let (stored, chain) = (self.db.text(stored).await, self.node.chain());
+        let mut words = stored.split_whitespace();
+        let finalized = words.next().unwrap().parse::<u64>().ok();
+        assert!(finalized <= chain.finalized, "{finalized:?} is called final too soon");
+        let in_tables = words.map(|word| {
+            let (number, hash) = word.split_once(':').unwrap_or_else(|| panic!("halted: {stored}"));
+            ("the tables", number.parse::<u64>().unwrap(), hash.parse::<B256>().unwrap())
+        });
+        let at_consumers = Stream::ALL.into_iter().flat_map(|stream| {
+            let blocks = self.sink(stream).final_blocks().into_iter();
+            blocks.map(move |block| (stream.name(), block.number, block.hash))
+        });
+        for (place, number, hash) in in_tables.chain(at_consumers) {
+            let is_final =
+                Some(number) <= chain.finalized && chain.block(number).unwrap().hash == hash;
+            assert!(is_final, "{place}: block {number} {hash:#} is called final, and is not");
+        }
+    }
+
+    /// The fourth: nothing is deleted on the word of a node that only lags.
+    pub(super) async fn check_that_each_reorg_had_a_rival(&self) {
+        let start = self.number("start_block").await.unwrap();
+        let consumer = self.sink(Stream::Instant).consumer();
+        let is_prisms =
+            |reorg: &&Value| reorg["source"] != "manual" && reorg["source"] != "restore";
+        for reorg in consumer.of_type("reorg").into_iter().filter(is_prisms) {
+            // A fork below the first stored block takes back all that is not final there.
+            let first = reorg["fork_block"].as_u64().unwrap() + 1;
+            let first = first.max(start);
+            let rivals = self.node.mined.values().filter(|block| block.number == first);
+            assert!(rivals.count() > 1, "no block {first} had a rival, and yet: {reorg}");
+        }
+    }
+
+    /// The fourth too.
+    pub(super) async fn check_that_it_says_why_it_waits(&mut self) {
+        self.node.heal();
+        self.node.node.inject(Fault::always(Effect::Http(502, None, String::new())));
+        let reason = "SELECT reason FROM network_conditions WHERE activity = 'waiting'";
+        eventually("it said why it waits", async || !self.db.text(reason).await.is_empty()).await;
+    }
+
+    /// The fifth: with the faults over and the provider's limits still there, all is done.
+    pub(super) async fn check_that_it_gets_there(&mut self) {
+        let since = Instant::now();
+        while !self.operator.has_started().await {
+            self.be_patient(since).await;
+        }
+        // A chain that has only shrunk is lag until it grows, and `latest` needs blocks to come.
+        let highest = self.node.mined.values().map(|block| block.number).max().unwrap();
+        let past_the_start = self.number("start_block").await.unwrap() + REVERSIBLE;
+        self.node.mine(past_the_start.max(highest + 4) - self.node.chain().head().number);
+        let chain = self.node.chain();
+        let (head, finalized) = (chain.head().number, chain.finalized.unwrap());
+        let checkpoints = self.operator.setup.contracts.iter().map(|it| head + 1 - it.distance);
+        let cursors = [finalized.min(self.sendable()), self.sendable(), head].map(|last| last + 1);
+        let done = format!(
+            "SELECT tip_hash = '\\x{:x}' AND finalized_block = {finalized} AND settled_epoch = epoch
+                 AND (SELECT coalesce(sum(next_block), 0) FROM contracts) = {}
+                 AND (SELECT bool_and(c.epoch = n.epoch AND c.next_block >= (ARRAY{cursors:?})
+                                      [array_position('{{finalized,instant,latest}}', stream)])
+                      FROM stream_cursors c)
+             FROM networks n",
+            chain.head().hash,
+            checkpoints.sum::<u64>(),
+        );
+        while self.db.text(&done).await != "true" {
+            self.be_patient(since).await;
+        }
+    }
+
+    async fn be_patient(&mut self, since: Instant) {
+        self.check_finality().await;
+        if since.elapsed() > DEADLINE {
+            let rows = |table| format!("(SELECT json_agg(t)::text FROM {table} t)");
+            let state = ["networks", "network_conditions", "contracts", "stream_cursors"].map(rows);
+            panic!(
+                "stuck: {}",
+                self.db.text(&format!("SELECT concat_ws(E'\\n', {})", state.join(", "))).await
+            );
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
