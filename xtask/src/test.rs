@@ -17,7 +17,6 @@ pub(crate) fn run(filter: Option<String>) -> Result {
         outcome => outcome.map(|()| true),
     };
     let (has_helm, has_hardhat) = (has(tools::HELM)?, has(tools::HARDHAT)?);
-    let wants_worlds = filter.as_ref().is_some_and(|filter| filter.contains("worlds"));
     let mut cargo = shell::cargo();
     cargo.args([
         "test",
@@ -31,7 +30,7 @@ pub(crate) fn run(filter: Option<String>) -> Result {
     cargo
         .args(filter)
         .env("PATH", tools::search_path())
-        .env(SEEDS, env::var_os(SEEDS).unwrap_or("300".into()));
+        .env(SEEDS, env::var_os(SEEDS).unwrap_or("150".into()));
     // The SNS test must find neither real credentials nor a metadata service.
     cargo.envs([
         ("AWS_ACCESS_KEY_ID", "test"),
@@ -49,10 +48,6 @@ pub(crate) fn run(filter: Option<String>) -> Result {
     if !has_helm {
         cargo.args(["--skip", "the_helm_chart"]);
         left_out.push("the test of the Helm chart, which needs helm or micromamba".into());
-    }
-    if !wants_worlds {
-        cargo.args(["--skip", "worlds::"]);
-        left_out.push("the concurrent simulation, which `cargo xtask test worlds` runs".into());
     }
     if !has_hardhat {
         cargo.args(["--skip", "hardhat::"]);

@@ -2,10 +2,11 @@
 
 use std::{
     collections::VecDeque,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
 use prism_domain::{BlockNumber, Header};
+use tokio::time::Instant;
 
 const SECOND: Duration = Duration::from_secs(1);
 /// The pause between polls while a block is due. It grows as the block gets late.

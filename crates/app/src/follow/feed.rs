@@ -8,7 +8,7 @@ use std::{
         Arc,
         atomic::{AtomicU32, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures_util::{StreamExt, stream::FuturesOrdered};
@@ -16,7 +16,10 @@ use prism_domain::{
     BlockNumber, BlockRows, Header, IndexSettings,
     ports::{ChainSource, SourceError, SourceFault},
 };
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::{
+    sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc},
+    time::Instant,
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::lookahead::{Lookahead, ReplyBytes};

@@ -1,10 +1,11 @@
 //! When to ask about finality.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use prism_domain::{
     BlockRef, ChainError, Finality, FinalityOutcome, FinalityTracker, Position, ports::StoreError,
 };
+use tokio::time::Instant;
 
 use super::Polling;
 

@@ -1,10 +1,7 @@
 //! One step from the stored state towards the chain. Backfill, live following and restart are all
 //! this step, repeated.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use prism_domain::{
@@ -15,6 +12,7 @@ use prism_domain::{
         StoreError,
     },
 };
+use tokio::time::Instant;
 
 use super::{
     Callbacks, Feed, Inbox, Pace, Polling, Tally, failure_condition,

@@ -1,11 +1,12 @@
 //! Asking for the head, at the configured interval or at the chain's own pace.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use prism_domain::{
     Header,
     ports::{ChainSource, SourceError},
 };
+use tokio::time::Instant;
 
 use super::cadence::{Cadence, SHORTEST_PAUSE};
 

@@ -3,13 +3,14 @@
 use std::{
     ops::RangeInclusive,
     sync::{Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use metrics::{Counter, counter, histogram};
 use prism_domain::{
     BlockNumber, ContractBatch, IndexSettings, Name, Reorg, ReorgSource, Segment, Table,
 };
+use tokio::time::Instant;
 
 pub(crate) struct Tally {
     network: String,

@@ -2,14 +2,13 @@
 
 use std::{
     collections::BTreeMap, convert::Infallible, future::poll_fn, pin::pin, sync::Arc, task::Poll,
-    time::Instant,
 };
 
 use prism_domain::{
     Duty, Lease,
     ports::{Membership, Store},
 };
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 
 /// What the last check-in found.
 #[derive(Default)]

@@ -21,4 +21,3 @@ mod stream_rule;
 mod streams;
 #[path = "../../tests/support/mod.rs"]
 mod support;
-mod worlds;

@@ -6,6 +6,9 @@ pub(crate) mod provider;
 
 use std::{
     collections::BTreeMap,
+    fs::Permissions,
+    io::Write,
+    os::unix::fs::PermissionsExt,
     time::{Duration, Instant},
 };
 
@@ -59,6 +62,26 @@ impl TestDatabase {
         let url = server.url().expose().replace("/postgres?", &format!("/{name}?"));
         let pool = PgPoolOptions::new().max_connections(3).connect(&url).await.unwrap();
         Self { url, pool, name, server }
+    }
+
+    /// With a `url` whose role logs in by MD5. SCRAM is slow by design, and slower unoptimized.
+    pub(crate) async fn with_cheap_logins(mut self) -> Self {
+        // A role whose password is stored for SCRAM goes on using that.
+        let rules = self.server.data_dir().join("pg_hba.conf");
+        let mut draft = tempfile::NamedTempFile::new_in(self.server.data_dir()).unwrap();
+        draft.write_all(b"host all all 127.0.0.1/32 md5\n").unwrap();
+        draft.as_file().set_permissions(Permissions::from_mode(0o644)).unwrap();
+        draft.persist(rules).unwrap();
+        let (_, password) = self.server.url().credentials().unwrap();
+        self.execute(&format!(
+            "SELECT pg_reload_conf(); SET LOCAL password_encryption = 'md5';
+             DO $$ BEGIN CREATE ROLE cheap SUPERUSER LOGIN PASSWORD '{}';
+                   EXCEPTION WHEN duplicate_object OR unique_violation THEN NULL; END $$",
+            password.expose()
+        ))
+        .await;
+        self.url = self.url.replace("//prism:", "//cheap:");
+        self
     }
 
     pub(crate) async fn execute(&self, sql: &str) {

@@ -1,9 +1,6 @@
 //! A provider in front of an honest node: limits, missing methods and bad luck, in any words.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Instant,
-};
+use std::sync::{Arc, Mutex};
 
 use axum::{
     Json, Router,
@@ -15,7 +12,7 @@ use axum::{
 };
 use fastrand::Rng;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) const LOGS: &str = "eth_getLogs";

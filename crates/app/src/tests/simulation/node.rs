@@ -3,15 +3,19 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
 };
 
+use async_trait::async_trait;
 use fastrand::Rng;
-use prism_domain::B256;
+use prism_domain::{
+    B256, BlockRef,
+    ports::{Signal, SignalError, SignalSource},
+};
 use prism_testkit::{Branch, Effect, Fault, SimBlock, SimChain, SimNode, Traffic};
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
-use super::{LONGEST_TURN, setup::Setup};
+use super::setup::Setup;
 use crate::tests::support::provider::{BLOCK_RECEIPTS, LOGS, ONE_RECEIPT, Plan, Provider};
 
 const BLOCK: &str = "eth_getBlockByNumber";
@@ -25,6 +29,7 @@ pub(super) struct Node {
     pub node: SimNode,
     pub plan: Option<Plan>,
     provider: Option<Provider>,
+    pub rumours: Rumours,
     /// Whether `eth_getLogs` counts a transaction that no block lists.
     miscounts: bool,
     /// Whether the chain has yet to jump far ahead.
@@ -49,8 +54,9 @@ impl Node {
         };
         let (miscounts, will_jump, jumps_first) = (rng.u8(..5) == 0, setup.skips, rng.bool());
         let (mined, past, orphans) = <_>::default();
+        let rumours = Rumours(watch::Sender::new(Signal::NewHead));
         let mut node =
-            Self { rng, node, plan, provider, miscounts, will_jump, mined, past, orphans };
+            Self { rng, node, plan, provider, rumours, miscounts, will_jump, mined, past, orphans };
         node.remember();
         node.heal();
         if will_jump && jumps_first {
@@ -67,12 +73,15 @@ impl Node {
         self.node.chain()
     }
 
-    /// Waits until prism has made `count` more requests, or is pausing.
-    pub(super) async fn requests(&self, count: usize) {
-        let (enough, since) = (self.node.requests() + count, Instant::now());
-        while self.node.requests() < enough && since.elapsed() < LONGEST_TURN {
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
+    /// A signal of a reorg that may never have been.
+    pub(super) fn spread_rumour(&mut self) -> String {
+        let head = self.chain().head().clone();
+        let signal = match self.rng.bool() {
+            true => Signal::RethReorg { first_orphaned: head.number - self.rng.u64(..6) },
+            false => Signal::RemovedLog(BlockRef { number: head.number, hash: head.hash }),
+        };
+        self.rumours.0.send_replace(signal);
+        format!("a socket says {signal:?}")
     }
 
     pub(super) fn mine(&mut self, blocks: u64) {
@@ -195,12 +204,28 @@ impl Node {
     }
 }
 
+#[derive(Clone)]
+pub(super) struct Rumours(watch::Sender<Signal>);
+
+#[async_trait]
+impl SignalSource for Rumours {
+    fn label(&self) -> String {
+        "rumours".to_owned()
+    }
+
+    async fn listen(&self, emit: &(dyn Fn(Signal) + Send + Sync)) -> SignalError {
+        let mut signals = self.0.subscribe();
+        while signals.changed().await.is_ok() {
+            emit(*signals.borrow());
+        }
+        SignalError::new("the world has ended")
+    }
+}
+
 /// A provider that can yield the data, with limits small enough for so short a chain to meet.
 fn any_plan(rng: &mut Rng) -> Plan {
     let has_receipts = |plan: &Plan| plan.has(BLOCK_RECEIPTS) || plan.has(ONE_RECEIPT);
     let mut plan = std::iter::repeat_with(|| Plan::any(rng)).find(has_receipts).unwrap();
-    // The polls alone are over 60 a second.
-    plan.calls_a_second.take_if(|(rate, _)| *rate < 300);
     plan.cuts_off_logs_at = rng.bool().then(|| rng.usize(2..12));
     plan
 }

@@ -13,7 +13,10 @@ use sqlx::{AssertSqlSafe, raw_sql};
 use tempfile::NamedTempFile;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::setup::{Setup, Stream};
+use super::{
+    node::Node,
+    setup::{Setup, Stream},
+};
 use crate::{
     Failure, Prism,
     tests::{
@@ -48,7 +51,7 @@ impl Operator {
     pub(super) async fn start(
         db: Arc<TestDatabase>,
         setup: Setup,
-        rpc: String,
+        node: &Node,
         mut rng: Rng,
     ) -> Self {
         db.cut_connections().await;
@@ -67,7 +70,8 @@ impl Operator {
         }
         let made = sinks.clone();
         let prism = Prism::new().sink("sim", move |it: SinkOptions, _| Ok(made[it.sink].clone()));
-        let config = NamedTempFile::new().unwrap();
+        let prism = prism.signals("test", node.rumours.clone());
+        let (config, rpc) = (NamedTempFile::new().unwrap(), node.url());
         let mut operator = Self {
             rng,
             setup,
@@ -116,15 +120,8 @@ impl Operator {
         "prism is killed".to_owned()
     }
 
-    pub(super) async fn break_database(&mut self, meanwhile: impl Future<Output = ()>) -> String {
-        if self.rng.bool() {
-            self.db.cut_connections().await;
-            return "the connections are cut".to_owned();
-        }
-        // While prism starts, a statement that the database refuses ends it, as it should.
-        if !self.has_started().await {
-            return "nothing happens".to_owned();
-        }
+    /// Makes writes to one table fail, and names it.
+    pub(super) async fn refuse_writes(&mut self) -> &'static str {
         let targets = [&tables()[..], &["reorgs", "event_blocks", "stream_cursors"]].concat();
         let table = self.rng.choice(targets).unwrap();
         let sabotage = format!(
@@ -132,9 +129,11 @@ impl Operator {
              CREATE TRIGGER sabotage AFTER INSERT OR UPDATE OR DELETE ON {table} EXECUTE FUNCTION sabotage()"
         );
         insist(&self.db, &sabotage).await;
-        meanwhile.await;
+        table
+    }
+
+    pub(super) async fn accept_writes(&self) {
         insist(&self.db, "DROP FUNCTION sabotage CASCADE").await;
-        format!("writes to {table} fail for a while")
     }
 
     /// Whether the network, its contracts and all its streams are known to the database.

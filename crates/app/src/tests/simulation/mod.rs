@@ -1,9 +1,10 @@
 //! The whole service, with all its loops running at once, in a world that a seed draws: a config,
 //! a provider with several backends, an operator, a failing database and unreliable brokers.
 //!
-//! `PRISM_WORLD_SEEDS=300` runs that many seeds, and `PRISM_WORLD_SEED=17` just that one. A seed fixes
+//! `PRISM_SIM_SEEDS=300` runs that many seeds, and `PRISM_SIM_SEED=17` just that one. A seed fixes
 //! the world and its moves; how they interleave with prism also depends on the machine's timing.
 
+mod clock;
 mod node;
 mod operator;
 mod promises;
@@ -15,7 +16,6 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering},
     },
-    time::Duration,
 };
 
 use fastrand::Rng;
@@ -27,26 +27,25 @@ use setup::Setup;
 use super::support::TestDatabase;
 
 const QUICK_SEEDS: u64 = 20;
-const MOVES: u32 = 36;
-/// Much of a seed's time is prism's pauses after failures.
-const WORKERS: u64 = 5;
-/// How long a move waits for prism's next requests, in case it is pausing.
-const LONGEST_TURN: Duration = Duration::from_millis(150);
+const MOVES: std::ops::Range<u32> = 6..30;
+const WORKERS: u64 = 3;
+const MOST_FAILURES: usize = 10;
 
 #[test]
-#[ignore = "takes minutes; `cargo xtask test worlds` runs it"]
 fn the_promises_hold_in_any_world() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = number("PRISM_WORLD_SEED")
-        .map_or(0..number("PRISM_WORLD_SEEDS").unwrap_or(QUICK_SEEDS), |seed| seed..seed + 1);
+    let seeds = number("PRISM_SIM_SEED")
+        .map_or(0..number("PRISM_SIM_SEEDS").unwrap_or(QUICK_SEEDS), |seed| seed..seed + 1);
     let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
     let work = async || {
-        let db = Arc::new(TestDatabase::new().await);
+        let db = Arc::new(TestDatabase::new().await.with_cheap_logins().await);
         let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|it| seeds.contains(it));
-        while let Some(seed) = take().filter(|_| failed.lock().unwrap().is_empty()) {
+        while let Some(seed) = take().filter(|_| failed.lock().unwrap().len() < MOST_FAILURES) {
+            let started = std::time::Instant::now();
             let run = async { World::new(db.clone(), seed).await.run().await };
-            if AssertUnwindSafe(run).catch_unwind().await.is_err() {
-                failed.lock().unwrap().push(seed);
+            match AssertUnwindSafe(run).catch_unwind().await {
+                Ok(()) => eprintln!("seed {seed} passed in {:.1?}", started.elapsed()),
+                Err(_) => failed.lock().unwrap().push(seed),
             }
         }
     };
@@ -57,7 +56,7 @@ fn the_promises_hold_in_any_world() {
         }
     });
     let failed = failed.into_inner().unwrap();
-    assert!(failed.is_empty(), "replay one of {failed:?} with PRISM_WORLD_SEED");
+    assert!(failed.is_empty(), "replay one of {failed:?} with PRISM_SIM_SEED");
 }
 
 struct World {
@@ -77,24 +76,26 @@ impl World {
         let mut story = vec![format!("seed {seed}: {setup:?}, {:?}", node.plan)];
         // Some choices are made once, at the start, so that is when a lie matters most.
         story.extend((0..rng.u8(..3)).map(|_| node.misbehave()));
-        let operator = Operator::start(db.clone(), setup, node.url(), rng.fork()).await;
+        let operator = Operator::start(db.clone(), setup, &node, rng.fork()).await;
         Self { rng, db, node, operator, story }
     }
 
     async fn run(mut self) {
-        for _ in 0..MOVES {
-            let happened = match self.rng.u8(..32) {
+        self.take_turn().await;
+        for _ in 0..self.rng.u32(MOVES) {
+            let happened = match self.rng.u8(..34) {
                 0..12 => self.node.move_chain(),
                 12..18 => self.node.misbehave(),
                 18..20 => self.node.heal(),
                 20..23 => self.operator.kill_and_restart().await,
-                23..25 => self.operator.break_database(self.node.requests(5)).await,
+                23..25 => self.break_database().await,
                 25..29 => self.operator.command(&self.node.chain()).await,
-                29 => self.operator.back_up_or_restore().await,
+                29..31 => self.operator.back_up_or_restore().await,
+                31 => self.node.spread_rumour(),
                 _ => self.check_that_readers_see_one_chain().await,
             };
             self.story.push(happened);
-            self.node.requests(self.rng.usize(..16)).await;
+            self.take_turn().await;
             self.check_finality().await;
         }
         if self.rng.u8(..20) == 0 {
@@ -107,6 +108,19 @@ impl World {
         self.check_tables().await;
         self.check_consumers().await;
         self.check_that_each_reorg_had_a_rival().await;
+    }
+
+    async fn break_database(&mut self) -> String {
+        // While prism starts, a statement that the database refuses ends it, as it should.
+        if self.rng.bool() || !self.operator.has_started().await {
+            self.db.cut_connections().await;
+            return "the connections are cut".to_owned();
+        }
+        let table = self.operator.refuse_writes().await;
+        let happened = self.node.move_chain();
+        self.take_turn().await;
+        self.operator.accept_writes().await;
+        format!("writes to {table} fail for a while; {happened}")
     }
 }
 

@@ -15,6 +15,8 @@ pub(super) struct Setup {
     /// Whether the chain comes to have enough final blocks for `index: []` to leave them out.
     pub skips: bool,
     pub socket: Option<String>,
+    /// Whether the polls go by the chain's block times.
+    is_paced: bool,
     window: u64,
     integrity: &'static str,
 }
@@ -61,6 +63,7 @@ impl Setup {
             contracts,
             skips,
             socket: None,
+            is_paced: rng.u8(..4) == 0,
             // A skip trusts a full window of linked blocks, so no dead branch may be that long.
             window: if skips { rng.u64(24..30) } else { rng.u64(2..12) },
             integrity: if rng.bool() { "proof" } else { "standard" },
@@ -77,6 +80,7 @@ impl Setup {
         let start = self.start.map_or("latest".to_owned(), |start| start.to_string());
         let index =
             if self.events_only { "" } else { "transactions, token_transfers, accounts, logs" };
+        let poll = if self.is_paced { "" } else { "poll_interval_ms: 400," };
         let ws = self.socket.as_ref().map(|url| format!("ws: {url}")).unwrap_or_default();
         let contracts = self.contracts.iter().map(|ContractSetup { kind, start, distance }| {
             kind.config(&format!("start_block: {start}, reorg_safe_distance: {distance}"))
@@ -87,9 +91,9 @@ impl Setup {
         include.extend(["Coin", "Any.Transfer", "Pool"].iter().take(self.contracts.len()));
         let common = format!("type: sim, include: {include:?}");
         format!(
-            "database: {{ url: '{database}' }}
+            "database: {{ url: '{database}&connect_timeout=600' }}
 api: {{ listen: '127.0.0.1:0' }}
-networks: {{ name: test, rpc: {rpc}, start_block: {start}, index: [{index}], poll_interval_ms: 15,
+networks: {{ name: test, rpc: {rpc}, start_block: {start}, index: [{index}], {poll}
   integrity: {integrity}, finality: finalized, reorg_handling: {{ window_size: {window} }}, {ws} }}
 contracts: [{contracts}]
 streams:

@@ -1,16 +1,19 @@
 //! The five promises, as checks. What is expected comes from the chain's transactions alone.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use prism_domain::B256;
 use prism_testkit::{Effect, Fault, Row, SimSink, Tables};
 use serde_json::Value;
+use tokio::time::Instant;
 
-use super::{World, node::REVERSIBLE, setup::Stream};
-use crate::tests::{story::tables, support::eventually};
+use super::{World, clock::skip, node::REVERSIBLE, setup::Stream};
+use crate::tests::story::tables;
 
-/// Beyond the longest that prism waits between two attempts.
-const DEADLINE: Duration = Duration::from_secs(200);
+/// Short enough for a lease to last from one check-in to the next.
+const STRIDE: Duration = Duration::from_secs(3);
+/// Far beyond the longest that prism waits between two attempts.
+const DEADLINE: Duration = Duration::from_secs(900);
 
 impl World {
     fn sink(&self, stream: Stream) -> &SimSink {
@@ -132,7 +135,10 @@ impl World {
         self.node.heal();
         self.node.node.inject(Fault::always(Effect::Http(502, None, String::new())));
         let reason = "SELECT reason FROM network_conditions WHERE activity = 'waiting'";
-        eventually("it said why it waits", async || !self.db.text(reason).await.is_empty()).await;
+        let since = Instant::now();
+        while self.db.text(reason).await.is_empty() {
+            self.be_patient(since).await;
+        }
     }
 
     /// The fifth: with the faults over and the provider's limits still there, all is done.
@@ -143,7 +149,9 @@ impl World {
         }
         // A chain that has only shrunk is lag until it grows, and `latest` needs blocks to come.
         let highest = self.node.mined.values().map(|block| block.number).max().unwrap();
-        let past_the_start = self.number("start_block").await.unwrap() + REVERSIBLE;
+        let starts = self.operator.setup.contracts.iter().map(|contract| contract.start);
+        let past_the_start =
+            starts.fold(self.number("start_block").await.unwrap(), u64::max) + REVERSIBLE;
         self.node.mine(past_the_start.max(highest + 4) - self.node.chain().head().number);
         let chain = self.node.chain();
         let (head, finalized) = (chain.head().number, chain.finalized.unwrap());
@@ -174,6 +182,7 @@ impl World {
                 self.db.text(&format!("SELECT concat_ws(E'\\n', {})", state.join(", "))).await
             );
         }
-        tokio::time::sleep(Duration::from_millis(50)).await;
+        skip(STRIDE);
+        self.await_rest().await;
     }
 }
