@@ -46,7 +46,7 @@ pub(crate) async fn check() {
 
 fn chain() {
     let tx = busy_transaction();
-    assert!(tx.gas_used() < SimTx::GAS_LIMIT && tx.created() == None::<Address>);
+    assert!(tx.gas_used() < SimTx::GAS_LIMIT && Option::<Address>::is_none(&tx.created()));
     assert_eq!(tx.events[0].log().address, Traffic::token(0));
     let _: [u64; 3] = [SimBlock::GAS_LIMIT, SimBlock::BASE_FEE, SimBlock::GAS_PRICE];
 

@@ -90,7 +90,7 @@ impl Consumer {
                     self.block(version(epoch), &message);
                     self.finalize(version(epoch), number("block_number"));
                 }
-                None => self.finalize_what_is_held(number("block_number")),
+                None => self.finalize_what_is_held(message["block_number"].as_u64()),
             },
             _ => {}
         }
@@ -136,8 +136,8 @@ impl Consumer {
     }
 
     /// For a `finalized` with no epoch, which relies on the order of delivery.
-    fn finalize_what_is_held(&mut self, last: BlockNumber) {
-        let covered = self.held().filter(|it| it.number <= last);
+    fn finalize_what_is_held(&mut self, last: Option<BlockNumber>) {
+        let covered = self.held().filter(|it| Some(it.number) <= last);
         for (version, number) in Vec::from_iter(covered.map(|it| (it.version.clone(), it.number))) {
             self.finalize(version, number);
         }

@@ -142,7 +142,7 @@ impl Node {
             chain.reorg(4, 8);
             chain.finalized = Some(chain.head().number - rng.u64(0..8));
         });
-        let backend = self.rng.bool().then(|| self.add_backend(dead)).unwrap_or_default();
+        let backend = if self.rng.bool() { self.add_backend(dead) } else { String::new() };
         format!("the chain jumps to {}; {backend}", self.chain().head().number)
     }
 
