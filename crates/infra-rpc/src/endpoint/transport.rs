@@ -18,6 +18,9 @@ use super::{
 };
 use crate::{EndpointConfig, RpcConfigError, lock};
 
+/// A reply of unknown length is gathered in pieces. One growing buffer would leave its smaller
+/// copies behind, outside the budget.
+const PIECE_BYTES: usize = 1 << 20;
 const LONGEST_DEADLINE: Duration = Duration::from_secs(120);
 const LONGEST_MESSAGE: usize = 300;
 
@@ -114,12 +117,21 @@ impl Transport {
             return Err(oversized());
         }
         let (mut body, mut share) = (Vec::with_capacity(announced as usize), BUDGET.share());
+        let (mut earlier_pieces, mut length) = (Vec::new(), 0);
         while let Some(chunk) = response.chunk().await.map_err(broken)? {
-            if body.len() + chunk.len() > limit {
+            length += chunk.len();
+            if length > limit {
                 return Err(oversized());
             }
-            share.grow_to(body.len() + chunk.len()).await;
+            share.grow_to(length).await;
+            if body.len() + chunk.len() > PIECE_BYTES.max(announced as usize) {
+                earlier_pieces.push(std::mem::replace(&mut body, Vec::with_capacity(PIECE_BYTES)));
+            }
             body.extend_from_slice(&chunk);
+        }
+        if !earlier_pieces.is_empty() {
+            earlier_pieces.push(body);
+            body = earlier_pieces.concat();
         }
         let retry_after = response.headers().get(RETRY_AFTER).and_then(wait_hint);
         Ok(Response { status: response.status().as_u16(), retry_after, body, _share: share })

@@ -44,5 +44,6 @@ async fn huge_replies_to_all_requests_share_one_budget() {
     is_mad.store(false, Relaxed);
     db.await_head(&node.chain()).await;
     db.assert_holds(&node.chain(), 0, &DEFAULT_TABLES).await;
+    println!("{} kB at most", prism.peak_kilobytes());
     assert!(prism.peak_kilobytes() < 512_000, "{} kB", prism.peak_kilobytes());
 }
