@@ -53,6 +53,7 @@ impl Endpoint {
         if last.is_none_or(|last| head.number.0 > last + BELIEVABLE_RISE) {
             self.confirm_head(&head.header()).await?;
         }
+        lock(&self.link.recent).keep(&head);
         Ok(lock(&self.link.head).insert(head).header())
     }
 
@@ -139,8 +140,9 @@ impl Endpoint {
         numbers: &[BlockNumber],
     ) -> Result<Vec<WireHeader>, SourceFault> {
         let params: Vec<_> = numbers.iter().map(|number| by_number(*number, false)).collect();
-        let blocks = self.call_each(GET_BLOCK, &params).await?;
-        blocks.into_iter().zip(numbers).map(|(block, number)| at_height(block, *number)).collect()
+        let blocks = self.call_each(GET_BLOCK, &params).await?.into_iter().zip(numbers);
+        let headers = blocks.map(|(block, number)| at_height(block, *number));
+        headers.map(|it| it.inspect(|header| lock(&self.link.recent).keep(header))).collect()
     }
 
     pub(crate) async fn block(

@@ -15,6 +15,7 @@ mod limit;
 mod logs;
 mod pace;
 mod receipts;
+mod recent;
 mod retry;
 mod throttle;
 mod transport;
@@ -55,6 +56,7 @@ struct Link {
     logs: logs::Methods,
     /// The head that it reported last.
     head: Mutex<Option<WireHeader>>,
+    recent: Mutex<recent::RecentHeaders>,
     /// Whether it named a block when it was last asked for a finality tag.
     served_tag: AtomicBool,
 }
@@ -84,6 +86,7 @@ impl Endpoint {
             receipts: <_>::default(),
             logs: <_>::default(),
             head: Mutex::default(),
+            recent: Mutex::default(),
             served_tag: AtomicBool::new(false),
         };
         Ok(Self { label, throttle: Throttle::new(), link: Arc::new(link) })

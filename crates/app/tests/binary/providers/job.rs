@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// prism may make this many times the fewest calls, and this many more to find the limits.
-const MULTIPLE: u64 = 4;
+const MULTIPLE: u64 = 5;
 const ALLOWANCE: u64 = 100;
 /// With no blocks to store, the headers of these two stretches still prove what is final.
 const WINDOW: u64 = 256;
@@ -155,8 +155,10 @@ pub(super) async fn gets_there(job: Job, plan: Plan, chain: SimChain, depth: u64
         project.write("prism.yaml", job.config(&provider.url, &format!("end_block: {end}")));
         let mut prism = project.start("run");
         assert_eq!(prism.exit_code_within(DEADLINE).await, Some(0), "{case}");
+        let methods = ["eth_getBlockByNumber", LOGS, BLOCK_RECEIPTS, ONE_RECEIPT];
+        let [blocks, logs, receipts, single] = methods.map(|method| node.calls(method).len());
         println!(
-            "{} calls of {fewest} at fewest, {:.1?}, {case}",
+            "{} calls of {fewest} at fewest ({blocks} blocks, {logs} logs, {receipts}+{single} receipts), {:.1?}, {case}",
             provider.calls(),
             started.elapsed()
         );

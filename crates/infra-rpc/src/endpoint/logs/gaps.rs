@@ -90,9 +90,6 @@ impl Endpoint {
         rules: Rules,
     ) -> Result<(), SourceFault> {
         let (scrutiny, mut headers) = (&self.link.logs.scrutiny, Headers::new());
-        // At the head, the one block to look up was polled a moment ago.
-        let polled = lock(&self.link.head).clone().filter(|head| head.number.0 == answer.first);
-        headers.extend(polled.map(|head| (answer.first, head)));
         self.check_lengths(answer, wanted, rules).await?;
         if !scrutiny.is_on_probation() {
             let last_served = answer.blocks.last_key_value().map(|(number, _)| number + 1);
@@ -155,7 +152,14 @@ impl Endpoint {
         headers: &mut Headers,
         numbers: &[BlockNumber],
     ) -> Result<(), SourceFault> {
-        let lacking: BTreeSet<_> = numbers.iter().filter(|it| !headers.contains_key(it)).collect();
+        let mut lacking: BTreeSet<_> =
+            numbers.iter().filter(|it| !headers.contains_key(it)).collect();
+        if let Some(&&lowest) = lacking.first() {
+            let (head, recent) = (lock(&self.link.head), lock(&self.link.recent));
+            let chain = recent.chain_from(head.as_ref()).take_while(|it| it.number.0 >= lowest);
+            let known = chain.filter(|header| lacking.remove(&header.number.0));
+            headers.extend(known.map(|header| (header.number.0, header.clone())));
+        }
         let fetched = self.wire_headers(&lacking.into_iter().copied().collect::<Vec<_>>()).await?;
         headers.extend(fetched.into_iter().map(|header| (header.number.0, header)));
         for header in headers.range(..=answer.through).map(|(_, header)| header) {

@@ -46,6 +46,9 @@ const ORDERS: [&[Method]; 3] = [
     &[Method::ByTopic, Method::ByAddress, Method::WholeBlocks],
     &[Method::ByTopic, Method::WholeBlocks],
 ];
+const FEW: usize = 0;
+const MANY: usize = 1;
+const NONE: usize = 2;
 
 /// What is known of an endpoint's methods for logs.
 pub(super) struct Methods {
@@ -82,30 +85,39 @@ impl Default for Methods {
 }
 
 impl Methods {
-    fn order_for(&self, wanted: &Wanted<'_>) -> (&'static [Method], &Fallback) {
+    /// Which of [`ORDERS`] to go by.
+    fn order_for(&self, wanted: &Wanted<'_>) -> usize {
         let few = self.addresses.confirmed().map_or(LARGEST_LIST, |most| most * MOST_PIECES);
-        let at = match wanted.addresses.len() as u64 {
-            0 => 2,
-            count => usize::from(count > few.min(LARGEST_LIST)),
-        };
-        (ORDERS[at], &self.fallbacks[at])
+        match wanted.addresses.len() as u64 {
+            0 => NONE,
+            count if count > few.min(LARGEST_LIST) => MANY,
+            _ => FEW,
+        }
+    }
+
+    /// The method that worked last.
+    fn in_use(&self, order: usize) -> Method {
+        ORDERS[order][self.fallbacks[order].rank()]
+    }
+
+    fn takes_many_pieces(&self, wanted: &Wanted<'_>) -> bool {
+        self.addresses.met().is_some_and(|most| wanted.addresses.len() as u64 > most * MOST_PIECES)
     }
 
     /// The addresses to put in a filter, by the method that worked last.
     fn addresses_to_name<'a>(&self, wanted: &Wanted<'a>) -> &'a [Address] {
-        let (order, fallback) = self.order_for(wanted);
-        if order[fallback.rank()] == Method::ByTopic { &[] } else { wanted.addresses }
+        if self.in_use(self.order_for(wanted)) == Method::ByTopic { &[] } else { wanted.addresses }
     }
 
     pub(super) fn findings(&self) -> Findings {
-        let mut in_use = ORDERS.iter().zip(&self.fallbacks).map(|(order, it)| order[it.rank()]);
+        let mut in_use = [FEW, MANY, NONE].map(|order| self.in_use(order)).into_iter();
         Findings {
             blocks_in_a_range: self.blocks.met().into_iter().chain(self.blocks_of_all.met()).min(),
             addresses_in_a_filter: self.addresses.met(),
             topics_in_a_filter: self.topics.met(),
             logs_in_an_answer: self.lengths.cut_off_at().map(|logs| logs as u64),
             leaves_out_logs: self.scrutiny.is_on_probation(),
-            demands_addresses: ORDERS[1][self.fallbacks[1].rank()] == Method::ByAddress,
+            demands_addresses: self.in_use(MANY) == Method::ByAddress,
             logs_from_receipts: in_use.any(|method| method == Method::WholeBlocks),
             ..Findings::default()
         }
@@ -125,9 +137,21 @@ impl Endpoint {
         let Some(blocks) = last.checked_sub(first).map(|more| more + 1) else {
             return Err(SourceFault::Missing(format!("block {first}")));
         };
-        let (wanted, known) = (Wanted::new(&query.filter), &self.link.logs);
-        let (order, fallback) = known.order_for(&wanted);
-        let (descent, mut first_fault) = (fallback.descend().await, None);
+        let wanted = Wanted::new(&query.filter);
+        self.logs_by(self.link.logs.order_for(&wanted), query, &wanted, blocks, rules).await
+    }
+
+    /// A page of at most `blocks` blocks, by the first method of one of [`ORDERS`] that works.
+    async fn logs_by(
+        &self,
+        at: usize,
+        query: &LogQuery,
+        wanted: &Wanted<'_>,
+        blocks: u64,
+        rules: Rules,
+    ) -> Result<LogPage, SourceFault> {
+        let (first, known, order) = (*query.range.start(), &self.link.logs, ORDERS[at]);
+        let (descent, mut first_fault) = (known.fallbacks[at].descend().await, None);
         for (rank, method) in order.iter().enumerate().skip(descent.first) {
             let addresses = match method {
                 Method::ByAddress => wanted.addresses,
@@ -138,9 +162,14 @@ impl Endpoint {
             let mut search =
                 Search::new(self, scope, addresses, &query.filter.topics, descent.record_of(rank));
             let first_answer = search.step().await;
-            if first_answer.is_ok()
-                && self.is_dearer_than_receipts(&search)
-                && let Ok(page) = self.whole_blocks(first, search.span().1, &wanted, rules).await
+            let is_dear = first_answer.is_ok() && self.is_dearer_than_receipts(&search);
+            let is_long = is_dear || (first_answer.is_ok() && known.takes_many_pieces(wanted));
+            if is_long && at == FEW && known.in_use(MANY) == Method::ByTopic {
+                descent.answered(rank);
+                return Box::pin(self.logs_by(MANY, query, wanted, blocks, rules)).await;
+            }
+            if is_dear
+                && let Ok(page) = self.whole_blocks(first, search.span().1, wanted, rules).await
             {
                 descent.answered(rank);
                 return Ok(page);
@@ -153,7 +182,7 @@ impl Endpoint {
                 Ok(()) => {
                     descent.answered(rank);
                     let mut answer = search.into_answer(rules)?;
-                    self.fill_gaps(&mut answer, &wanted, query.witness_from, rules).await?;
+                    self.fill_gaps(&mut answer, wanted, query.witness_from, rules).await?;
                     let mut blocks: Vec<_> = answer.blocks.into_values().collect();
                     blocks.iter_mut().for_each(|it| it.logs.retain(|log| wanted.matches(log)));
                     return Ok(LogPage { through: answer.through, blocks });
@@ -170,7 +199,7 @@ impl Endpoint {
             }
         }
         // One block with too many logs says little of the next, so pages start short.
-        let page = self.whole_blocks(first, blocks.min(1 << descent.setbacks()), &wanted, rules);
+        let page = self.whole_blocks(first, blocks.min(1 << descent.setbacks()), wanted, rules);
         match page.await {
             Ok(page) => {
                 descent.answered(order.len() - 1);
