@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use prism_domain::{
-    Children,
+    internal::Children,
     ports::{ChainSource, SignalSource},
 };
+use prism_engine::Callbacks;
 use prism_infra_postgres::Database;
 use prism_infra_reth::RethSignals;
 use prism_infra_rpc::{RpcSource, WsSignals};
@@ -14,7 +15,7 @@ use crate::{
     Prism,
     config::{Config, Network},
     error::Error,
-    follow::{Callbacks, CommandCallback},
+    on_reorg::CommandCallback,
 };
 
 pub(crate) fn rpc_source(network: &Network) -> Result<RpcSource, Error> {

@@ -1,18 +1,16 @@
 //! The library's entry point, and the one place that lists the built-in sinks.
 
-use std::{collections::BTreeMap, path::Path, process::ExitCode, sync::Arc};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
-use prism_domain::ports::{ChainSource, ReorgCallback, SignalSource, Sink, SinkError};
+use prism_domain::{
+    internal::suggest,
+    ports::{ChainSource, ReorgCallback, SignalSource, Sink, SinkError},
+};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    cli::Cli,
-    commands,
-    config::{Config, SinkContext, SinkTypes, suggest},
+    config::{Config, SinkContext, SinkTypes},
     error::Error,
-    service::Service,
-    storage::Storage,
-    terminal::Terminal,
 };
 
 /// prism, with the adapters that its features enable and any that you add.
@@ -25,50 +23,35 @@ pub struct Prism {
     pub(crate) signals: Vec<(String, Arc<dyn SignalSource>)>,
 }
 
-/// Why [`Prism::run`] ended early. The message says what to do.
-#[derive(Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct Failure(Error);
-
-impl Failure {
-    /// 1 for a failure, 2 for a bad config, and 3 for a halt in a run with an end block.
-    pub fn exit_code(&self) -> u8 {
-        self.0.exit_code()
-    }
-}
-
 impl Default for Prism {
     fn default() -> Self {
         Self::new()
     }
 }
 
+#[allow(unused_mut, reason = "every sink is a feature")]
+fn built_in_sinks() -> SinkTypes {
+    let mut types = SinkTypes::default();
+    #[cfg(feature = "webhook")]
+    types.add_described("webhook", |options, _| prism_infra_webhook::WebhookSink::new(options));
+    #[cfg(feature = "kafka")]
+    types.add_described("kafka", |options, _| prism_infra_kafka::KafkaSink::new(options));
+    #[cfg(feature = "sns")]
+    types.add_described("sns", |options, _| prism_infra_sns::SnsSink::new(options));
+    #[cfg(feature = "redis")]
+    types.add_described("redis", |options, _| prism_infra_redis::RedisSink::new(options));
+    #[cfg(feature = "rabbitmq")]
+    types.add_described("rabbitmq", |keys, _| prism_infra_rabbitmq::RabbitmqSink::new(keys));
+    #[cfg(feature = "csv")]
+    types.add_described("csv", |keys, it| Ok(prism_infra_csv::CsvSink::new(keys, it.folder)));
+    types
+}
+
 impl Prism {
     /// The stock program.
     pub fn new() -> Self {
-        let prism = Self {
-            sink_types: SinkTypes::default(),
-            callbacks: Vec::new(),
-            sources: BTreeMap::new(),
-            signals: Vec::new(),
-        };
-        #[cfg(feature = "webhook")]
-        let prism =
-            prism.sink("webhook", |options, _| prism_infra_webhook::WebhookSink::new(options));
-        #[cfg(feature = "kafka")]
-        let prism = prism.sink("kafka", |options, _| prism_infra_kafka::KafkaSink::new(options));
-        #[cfg(feature = "sns")]
-        let prism = prism.sink("sns", |options, _| prism_infra_sns::SnsSink::new(options));
-        #[cfg(feature = "redis")]
-        let prism = prism.sink("redis", |options, _| prism_infra_redis::RedisSink::new(options));
-        #[cfg(feature = "rabbitmq")]
-        let prism =
-            prism.sink("rabbitmq", |options, _| prism_infra_rabbitmq::RabbitmqSink::new(options));
-        #[cfg(feature = "csv")]
-        let prism = prism.sink("csv", |options, context| {
-            Ok(prism_infra_csv::CsvSink::new(options, context.folder))
-        });
-        prism
+        let (callbacks, sources, signals) = <_>::default();
+        Self { sink_types: built_in_sinks(), callbacks, sources, signals }
     }
 
     /// Adds a stream `type`. `make` gets the stream's keys that prism itself doesn't know.
@@ -99,49 +82,6 @@ impl Prism {
     pub fn signals(mut self, network: &str, source: impl SignalSource + 'static) -> Self {
         self.signals.push((network.to_owned(), Arc::new(source)));
         self
-    }
-
-    /// Acts as the `prism` command: it reads the arguments, sets up logging and handles signals.
-    pub fn main(self) -> ExitCode {
-        let cli = match Cli::read() {
-            Ok(cli) => cli,
-            Err(code) => return code,
-        };
-        let terminal = Terminal::install(&cli);
-        let outcome = tokio::runtime::Runtime::new().map_err(Error::from).and_then(|runtime| {
-            let outcome = runtime.block_on(commands::dispatch(cli, &self, &terminal));
-            // A callback that blocks a thread must not keep the process from ending.
-            runtime.shutdown_timeout(std::time::Duration::from_secs(1));
-            outcome
-        });
-        match outcome {
-            Ok(()) => ExitCode::SUCCESS,
-            Err(error) => {
-                terminal.complain(&error);
-                ExitCode::from(error.exit_code())
-            }
-        }
-    }
-
-    /// Acts as `prism run --config`, on your tokio runtime and with your `tracing` subscriber. It
-    /// ends when `stop` does, or when every network's end block is stored and delivered.
-    ///
-    /// Metrics go to the global `metrics` recorder. With none, prism installs the one behind its
-    /// `/metrics`; with yours, that route is empty.
-    pub async fn run(
-        self,
-        config: impl AsRef<Path>,
-        stop: impl Future<Output = ()>,
-    ) -> Result<(), Failure> {
-        let config = self.load(config.as_ref(), None).map_err(Failure)?;
-        let mut stop = std::pin::pin!(stop);
-        let storage = tokio::select! {
-            biased;
-            storage = Storage::prepare(&config) => storage.map_err(Failure)?,
-            () = &mut stop => return Ok(()),
-        };
-        let service = Service::new(&self, &config, &storage).map_err(Failure)?;
-        service.run(&Terminal::default(), stop).await.map_err(Failure)
     }
 
     /// Reads a config, which has to have every network that an adapter was added for.

@@ -10,7 +10,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use prism_domain::{BlockNumber, Name};
 use prism_infra_rpc::Check;
 
-use crate::config::{Number, StartBlock};
+use crate::config::{Number, StartRule};
 
 /// Follows EVM chains into PostgreSQL, and corrects every reorg.
 #[derive(Parser)]
@@ -86,7 +86,7 @@ pub(crate) struct RunArgs {
     pub rpc: Vec<String>,
     /// The first block, on an empty store [default: latest]
     #[arg(long, value_name = "N", requires = "rpc")]
-    pub from: Option<StartBlock>,
+    pub from: Option<StartRule>,
     /// The last block [default: follow the head]
     #[arg(long, value_name = "N", requires = "rpc")]
     pub to: Option<Number<BlockNumber>>,

@@ -4,7 +4,8 @@ use prism_domain::{
     ChainError,
     ports::{SourceError, SourceFault, StoreError},
 };
-use prism_infra_postgres::PrivateServerError;
+use prism_engine::StartError;
+use prism_private_postgres::PrivateServerError;
 
 use crate::config::ConfigError;
 
@@ -47,6 +48,16 @@ impl From<ChainError> for Error {
         match error {
             ChainError::Source(error) => error.into(),
             ChainError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<StartError> for Error {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::Usage(message) => Self::Usage(message),
+            StartError::Source(error) => error.into(),
+            StartError::Store(error) => error.into(),
         }
     }
 }

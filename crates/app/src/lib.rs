@@ -1,10 +1,10 @@
-//! prism, assembled: the config, the loops, and the adapters behind each port.
+//! prism, assembled: the config, the commands, and the adapters behind each port.
 //!
 //! [`Prism`] builds the same program with adapters and callbacks of your own:
 //!
 //! ```no_run
 //! use prism_app::Prism;
-//! use prism_domain::ReorgNotice;
+//! use prism_domain::{ReorgNotice};
 //!
 //! fn main() -> std::process::ExitCode {
 //!     Prism::new()
@@ -17,17 +17,15 @@
 //! ```
 
 mod adapters;
-mod audit;
 mod builder;
 mod cli;
 mod commands;
 mod config;
-mod contracts;
+mod display;
+mod entry;
 mod error;
-mod follow;
 mod monitor;
-mod relay;
-mod replica;
+mod on_reorg;
 mod service;
 mod status;
 mod storage;
@@ -35,5 +33,6 @@ mod terminal;
 #[cfg(test)]
 mod tests;
 
-pub use builder::{Failure, Prism};
+pub use builder::Prism;
 pub use config::SinkContext;
+pub use entry::Failure;

@@ -9,21 +9,17 @@ use async_trait::async_trait;
 use metrics::gauge;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use prism_domain::{
-    Activity, Name,
-    ports::{ChainSource, Monitor, StoreError, StreamRegistry},
+    Name,
+    internal::{Activity, Monitor, StreamRegistry},
+    ports::{ChainSource, StoreError},
 };
+use prism_engine::{NetworkMetrics, NetworkTask, Progress, Tenure};
 use prism_infra_http::Api;
 use prism_infra_postgres::Database;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::watch};
 
-use crate::{
-    config::Config,
-    error::Error,
-    follow::{NetworkTask, Progress, Tally},
-    replica::Tenure,
-    status::Report,
-};
+use crate::{config::Config, error::Error, status::Report};
 
 const USUAL_ADDRESS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 3000);
 const QUERY_CONNECTIONS: u32 = 6;
@@ -74,7 +70,7 @@ struct Watched {
     name: Name,
     source: Arc<dyn ChainSource>,
     progress: watch::Receiver<Progress>,
-    tally: Arc<Tally>,
+    metrics: Arc<NetworkMetrics>,
     tenure: Tenure,
 }
 
@@ -108,7 +104,7 @@ pub(crate) async fn listen(
         name: task.network.name.clone(),
         source: task.source.clone(),
         progress: task.progress.subscribe(),
-        tally: task.tally.clone(),
+        metrics: task.metrics.clone(),
         tenure: task.tenure.clone(),
     };
     let contracts = config.networks.iter().map(|network| {
@@ -147,7 +143,7 @@ impl Monitor for ServiceMonitor {
 
     /// The networks' gauges need no database, so they still tell when that is down.
     async fn metrics(&self) -> String {
-        for Watched { name, progress, tally, tenure, .. } in &self.networks {
+        for Watched { name, progress, metrics, tenure, .. } in &self.networks {
             let (position, condition) = {
                 let progress = progress.borrow();
                 (progress.position.unwrap_or_default(), progress.condition())
@@ -163,7 +159,7 @@ impl Monitor for ServiceMonitor {
                 position.head.map_or(0, |head| (head + 1).saturating_sub(position.next_block()))
                     as f64,
             );
-            set("prism_seconds_since_progress", tally.since_progress().as_secs_f64());
+            set("prism_seconds_since_progress", metrics.since_progress().as_secs_f64());
             set("prism_owner", f64::from(tenure.lease().is_some()));
             set("prism_halted", f64::from(condition.activity == Activity::Halted));
         }

@@ -7,18 +7,15 @@ use std::{
 };
 
 use futures_util::future::{join_all, select_all};
-use prism_domain::{Activity, Duty, Name};
+use prism_domain::{
+    Name,
+    internal::{Activity, Duty},
+};
+use prism_engine::{ChainClaims, Keeper, NetworkMetrics, NetworkTask, Progress, RelayTask};
 use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
-    Prism,
-    config::Config,
-    error::Error,
-    follow::{self, ChainClaims, NetworkTask, Progress, Tally},
-    monitor,
-    relay::RelayTask,
-    replica::Keeper,
-    storage::Storage,
+    Prism, config::Config, display::display, error::Error, monitor, storage::Storage,
     terminal::Terminal,
 };
 
@@ -42,11 +39,14 @@ impl<'a> Service<'a> {
         // Before any adapter takes a handle on a metric.
         LazyLock::force(&monitor::RECORDER);
         let (database, claims) = (Arc::new(storage.database.clone()), ChainClaims::default());
-        let keeper = Keeper::new(database.membership(Keeper::label()));
+        // How other instances and `prism status` name this one.
+        let host = nix::unistd::gethostname().unwrap_or_default();
+        let label = format!("{}:{}", host.display(), std::process::id());
+        let keeper = Keeper::new(database.membership(label));
         let mut service =
             Self { config, storage, keeper, networks: Vec::new(), relays: Vec::new() };
         for network in &config.networks {
-            let (progress, doorbell) = (watch::Sender::default(), watch::Sender::default());
+            let (progress, committed) = (watch::Sender::default(), watch::Sender::default());
             let duty = |stream| Duty { network: network.name.clone(), stream };
             for stream in &config.streams {
                 let subscriptions =
@@ -59,21 +59,21 @@ impl<'a> Service<'a> {
                     store: database.clone(),
                     tenure: service.keeper.volunteer(duty(Some(stream.name.clone()))),
                     awaited: network.end_block.is_some(),
-                    doorbell: doorbell.clone(),
+                    committed: committed.clone(),
                     progress: progress.clone(),
                 }));
             }
             service.networks.push(NetworkTask {
-                network: network.clone(),
+                network: network.settings.clone(),
                 source: prism.source_for(network)?,
                 signals: prism.signals_for(network),
                 store: database.clone(),
                 tenure: service.keeper.volunteer(duty(None)),
                 callbacks: prism.callbacks_for(config, &database)?,
-                tally: Arc::new(Tally::new(&network.name)),
+                metrics: Arc::new(NetworkMetrics::new(&network.name)),
                 claims: claims.clone(),
                 progress,
-                doorbell,
+                committed,
             });
         }
         Ok(service)
@@ -92,10 +92,10 @@ impl<'a> Service<'a> {
     ) -> Result<(), Error> {
         let api = monitor::listen(self.config, &self.storage.database, &self.networks).await?;
         let (mut workers, mut reporters) =
-            (JoinSet::<Result<Infallible, Error>>::new(), JoinSet::new());
+            (JoinSet::<Result<Infallible, _>>::new(), JoinSet::new());
         for task in &self.networks {
             let (progress, bar) = (task.progress.subscribe(), terminal.bar(&task.network.name));
-            reporters.spawn(follow::display(task.network.clone(), progress, bar));
+            reporters.spawn(display(task.network.clone(), progress, bar));
             let task = task.clone();
             workers.spawn(async move { task.run().await });
         }
@@ -111,7 +111,7 @@ impl<'a> Service<'a> {
             never = monitor::upkeep() => match never {},
             never = self.storage.keep_alive() => match never {},
             Some(failure) = workers.join_next() => match failure {
-                Ok(Err(error)) => Err(error),
+                Ok(Err(error)) => Err(error.into()),
                 Err(panic) => Err(Error::Failed(format!("{panic}; please report this"))),
             },
         };

@@ -3,8 +3,11 @@
 use std::time::{Duration, SystemTime};
 
 use prism_domain::{
-    Activity, Checkpoint, Duty, Name, NetworkStatus, StreamStatus,
-    ports::{NetworkRegistry, StoreError, StreamRegistry},
+    Name,
+    internal::{
+        Activity, Checkpoint, Duty, NetworkRegistry, NetworkStatus, StreamRegistry, StreamStatus,
+    },
+    ports::StoreError,
 };
 use prism_infra_postgres::Database;
 use serde::Serialize;
@@ -86,7 +89,9 @@ impl Report {
         }
         for status in database.statuses().await? {
             let checkpoints = match &status.stored {
-                Some(stored) => database.chain(stored.spec.chain_id).checkpoints().await?.1,
+                Some(stored) => {
+                    database.chain(stored.spec.chain_id).coverage.checkpoints().await?.1
+                }
                 None => Vec::new(),
             };
             report.networks.push(NetworkReport {

@@ -3,7 +3,8 @@
 use std::{collections::HashSet, time::Duration};
 
 use prism_domain::ports::StoreError;
-use prism_infra_postgres::{Database, PrivateServer};
+use prism_infra_postgres::Database;
+use prism_private_postgres::PrivateServer;
 use tokio::time::{Instant, sleep};
 
 use crate::{config::Config, error::Error};

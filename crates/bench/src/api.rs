@@ -4,7 +4,10 @@ use std::time::{Duration, Instant};
 
 use prism_testkit::Traffic;
 
-use crate::{Error, Result, measures::quantile, rig::Rig};
+use crate::{
+    Error, Result,
+    rig::{Rig, quantile},
+};
 
 const REQUESTS: usize = 300;
 

@@ -14,7 +14,10 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::{Error, Result, measures::quantile, rig::Rig};
+use crate::{
+    Error, Result,
+    rig::{Rig, quantile},
+};
 
 const SLOT_SECONDS: u64 = 12;
 /// The blocks that exist at the start, of which half are final, and those that are measured.

@@ -1,6 +1,7 @@
 //! The benchmark behind docs/performance.md. Run it with `cargo xtask bench`.
 
 mod api;
+mod contracts;
 mod head;
 mod measures;
 mod node;
@@ -18,7 +19,7 @@ enum Error {
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error(transparent)]
-    Server(#[from] prism_infra_postgres::PrivateServerError),
+    Server(#[from] prism_private_postgres::PrivateServerError),
 }
 
 type Result<T = ()> = std::result::Result<T, Error>;

@@ -8,7 +8,7 @@ use tokio::{net::TcpListener, sync::mpsc, time::sleep};
 
 use crate::{
     Arguments, Error, Result,
-    rig::{Cost, Rig, measure},
+    rig::{Cost, Rig, measure, quantile},
 };
 
 const REORG_DEPTH: u64 = 64;
@@ -31,17 +31,16 @@ pub(crate) enum Measure {
     Latency,
     /// The calls and the delay for a block every twelve seconds, and the calls while stuck
     Head,
+    /// A block with 30 contracts, and with 300
+    Contracts,
+    /// A reorg with 10,000 children of a factory, and with 100,000
+    Children,
     /// From the end of an owner to another instance's first block
     Takeover,
     /// Each route of the read API
     Api,
     /// Blocks, events and rollback at ten times the size; needs 16 GB of memory
     Scale,
-}
-
-pub(crate) fn quantile(mut values: Vec<f64>, fraction: f64) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[((values.len() - 1) as f64 * fraction).round() as usize]
 }
 
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {
@@ -104,6 +103,12 @@ pub(crate) async fn take(arguments: &Arguments) -> Result {
     }
     if wants(Measure::Head) {
         crate::head::measure(&bench.rig).await?;
+    }
+    if wants(Measure::Contracts) {
+        crate::contracts::blocks(&bench.rig).await?;
+    }
+    if wants(Measure::Children) {
+        crate::contracts::reorgs(&bench.rig).await?;
     }
     if wants(Measure::Takeover) {
         bench.fresh(blocks, &whole).await?;

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use prism_infra_postgres::PrivateServer;
+use prism_private_postgres::PrivateServer;
 use tempfile::TempDir;
 use tokio::process::Command;
 
@@ -150,4 +150,9 @@ pub(crate) async fn measure(mut command: Command) -> Result<Cost> {
             Err(Error::Failed(format!("{:?} ended with {status}", command.as_std().get_program())))
         }
     }
+}
+
+pub(crate) fn quantile(mut values: Vec<f64>, fraction: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * fraction).round() as usize]
 }

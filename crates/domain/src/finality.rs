@@ -1,13 +1,16 @@
 //! Deciding which stored blocks are final.
 
-use std::sync::{
-    Arc, Mutex, PoisonError,
-    atomic::{AtomicU64, Ordering},
+use std::{
+    ops::Range,
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use crate::{
-    BlockNumber, BlockRef, ChainError, Header, Position,
-    ports::{ChainSource, ChainStore},
+    BlockNumber, BlockRef, ChainError, FinalityMarker, FinalityTag, Header, Position,
+    ports::{ChainSource, EvmBlockRepository},
 };
 
 /// How many headers are held at once when looking above the stored tip.
@@ -16,25 +19,20 @@ const LOOKAHEAD: u64 = 1_000;
 const LONGEST_FINALITY_LAG: u64 = 8_192;
 /// How often a node is asked again before it is believed to have no finality tag.
 const TAGLESS_PROOF: u64 = 3;
+/// Blocks this close to the head are confirmed even if they are final, since a backend may lag.
+const RECENT: u64 = 256;
 
-/// A block tag by which a node reports finality.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum FinalityTag {
-    /// `finalized`.
-    Finalized,
-    /// `safe`.
-    Safe,
+/// The blocks below the network's start that aren't final. No stored hash vouches for one, so it
+/// has to be an ancestor of the first stored block.
+pub fn unanchored(position: &Position) -> Range<BlockNumber> {
+    let first_unfinal = position.finalized.map_or(0, |block| block + 1);
+    first_unfinal.max(position.start_block.saturating_sub(LONGEST_FINALITY_LAG))
+        ..position.start_block
 }
 
-impl FinalityTag {
-    /// The tag as JSON-RPC spells it.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Finalized => "finalized",
-            Self::Safe => "safe",
-        }
-    }
+/// The first block whose hash a range of logs has to show, whether it has logs or not.
+pub fn first_to_confirm(position: &Position) -> BlockNumber {
+    unanchored(position).start.min(position.head.unwrap_or(u64::MAX).saturating_sub(RECENT))
 }
 
 /// What makes a block final.
@@ -66,25 +64,28 @@ pub struct FinalityTracker {
     finality: Finality,
     window_size: u64,
     source: Arc<dyn ChainSource>,
-    store: Arc<dyn ChainStore>,
+    blocks: Arc<dyn EvmBlockRepository>,
+    marker: Arc<dyn FinalityMarker>,
     tagless_answers: AtomicU64,
     /// Those of the first stored block, oldest first, where contracts have rows below it.
     ancestors: Option<Mutex<Vec<BlockRef>>>,
 }
 
 impl FinalityTracker {
-    /// A tracker that applies `finality` to the blocks in `store`.
+    /// A tracker that applies `finality` to `blocks`.
     pub fn new(
         finality: Finality,
         window_size: u64,
         source: Arc<dyn ChainSource>,
-        store: Arc<dyn ChainStore>,
+        blocks: Arc<dyn EvmBlockRepository>,
+        marker: Arc<dyn FinalityMarker>,
     ) -> Self {
         Self {
             finality,
             window_size,
             source,
-            store,
+            blocks,
+            marker,
             tagless_answers: AtomicU64::new(0),
             ancestors: None,
         }
@@ -92,7 +93,6 @@ impl FinalityTracker {
 
     /// For a network whose contracts start below its first block. Their rows there are only tied
     /// to that block, which may be an orphan.
-    #[doc(hidden)]
     pub fn with_rows_below_start(self, has_rows: bool) -> Self {
         Self { ancestors: has_rows.then(Mutex::default), ..self }
     }
@@ -116,7 +116,7 @@ impl FinalityTracker {
         // `top` is the highest block whose link to the tip is going to be checked.
         let lookahead = if finished { head.saturating_sub(tip.number).min(depth) } else { 0 };
         let top = tip.number + lookahead;
-        let (candidate, witness) = match tagged {
+        let (candidate, vouched) = match tagged {
             Some(tagged) if tagged.number <= top => {
                 (Some(tagged.number.min(tip.number)), Some(tagged))
             }
@@ -131,18 +131,18 @@ impl FinalityTracker {
             return Ok(FinalityOutcome::Current);
         };
 
-        let height = witness.map_or(top, |tagged| tagged.number);
+        let height = vouched.map_or(top, |tagged| tagged.number);
         let ours = if height >= tip.number {
             self.descendant(tip, height).await?
         } else if height >= position.start_block {
-            self.store.hashes(height..=height).await?.pop()
+            self.blocks.hashes(height..=height).await?.pop()
         } else {
-            self.ancestor_of_start(position.start_block, witness).await?
+            self.ancestor_of_start(position.start_block, vouched).await?
         };
-        if ours.is_none() || witness.is_some_and(|tagged| Some(tagged) != ours) {
+        if ours.is_none() || vouched.is_some_and(|tagged| Some(tagged) != ours) {
             return Ok(FinalityOutcome::Disputed(height));
         }
-        self.store.finalize(candidate, tip).await?;
+        self.marker.finalize(candidate, tip).await?;
         Ok(FinalityOutcome::Current)
     }
 
@@ -165,7 +165,6 @@ impl FinalityTracker {
     /// Any answer may come from a backend on a dead branch, so no number is taken on trust. The
     /// block lies a full window below both the head and the tag, so that whatever such a backend
     /// says of the blocks above it meets a stored hash.
-    #[doc(hidden)]
     pub async fn skip_target(
         &self,
         position: &Position,
@@ -217,7 +216,7 @@ impl FinalityTracker {
             tagged = self.source.tagged(tag).await?;
         }
         if tagged.is_some() && !position.tag_served {
-            self.store.note_tag_served().await?;
+            self.marker.note_tag_served().await?;
         }
         Ok(if tagged.is_none() && required { Err(tag) } else { Ok((tagged, self.window_size)) })
     }
@@ -233,7 +232,7 @@ impl FinalityTracker {
         let (Some(known), Some(tagged)) = (&self.ancestors, tagged.filter(is_near)) else {
             return Ok(tagged);
         };
-        let first = self.store.hashes(start..=start).await?.pop();
+        let first = self.blocks.hashes(start..=start).await?.pop();
         let find = |ancestors: &[BlockRef]| {
             let at = ancestors.binary_search_by_key(&tagged.number, |it| it.number).ok()?;
             (ancestors.last() == first.as_ref()).then(|| ancestors[at])

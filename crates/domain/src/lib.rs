@@ -4,29 +4,30 @@
 //! [`ports`], and `prism-app` wires them together.
 //!
 //! What this documentation shows keeps working in later releases: types that will grow are
-//! `#[non_exhaustive]`, and a trait gains only methods that have a default. Hidden items connect
-//! prism's own crates, which are released together, and may change.
+//! `#[non_exhaustive]`, and a trait gains only methods that have a default.
 
-mod batch;
+mod catalog;
 mod chains;
 mod contract;
-mod derive;
 mod finality;
+#[doc(hidden)]
+pub mod internal;
 mod model;
 pub mod ports;
 mod reorg;
 mod roster;
 mod secret;
 mod stream;
+mod suggest;
 mod word;
 
+use self::internal::*;
 pub use self::{
     contract::LogFilter,
-    finality::FinalityTag,
     model::{
         Address, B256, Block, BlockHash, BlockNumber, BlockRef, BlockRows, Bytes, ChainId, Epoch,
-        Header, InvalidName, Log, Name, Position, Reorg, ReorgSource, RollbackCause, Transaction,
-        TxHash, U256,
+        FinalityTag, Header, InvalidName, Log, Name, Position, Reorg, ReorgSource, RollbackCause,
+        Transaction, TxHash, U256,
     },
     reorg::{
         BlockChainWindow, ChainError, Fork, Halt, HaltCause, ReorgCoordinator, ReorgHandler,
@@ -34,26 +35,4 @@ pub use self::{
     },
     secret::{InvalidUrl, Secret, SecretUrl},
     stream::{Message, MessageKind, ReorgNotice},
-};
-
-#[doc(hidden)]
-pub use self::{
-    batch::{BatchLimits, BatchService, Write},
-    contract::{
-        ArgValue, Checkpoint, Children, ColumnType, Contract, ContractBatch, ContractBlock,
-        ContractEvent, DefinitionError, Emitters, EventChoice, EventDefinition, Factory, Parameter,
-        RawLog,
-    },
-    derive::{AccountActivity, account_activity},
-    finality::{Finality, FinalityOutcome, FinalityTracker},
-    model::{
-        Activity, Condition, IndexSettings, NetworkSpec, NetworkStatus, ReorgSummary, Segment,
-        StoredNetwork, Table, TokenStandard, TokenTransfer, TransactionSummary,
-    },
-    roster::{Attendance, Duty, Instance, InstanceId, Lease, Roster},
-    stream::{
-        AddressSet, ArgCondition, Composer, Cursor, Delivery, Event, Filter, Relay, RelayError,
-        Relayed, StoreIdentity, StoreName, StoredBlock, StreamStart, StreamStatus, Subscription,
-        Watchlists, format_time,
-    },
 };

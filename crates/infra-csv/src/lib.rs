@@ -13,9 +13,10 @@ use prism_domain::{
 use serde::Deserialize;
 
 /// The keys of a `csv` stream.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CsvOptions {
+    /// A folder, relative to the config.
     path: PathBuf,
 }
 

@@ -7,8 +7,11 @@ use axum::{
     response::IntoResponse,
 };
 use prism_domain::{
-    Address, B256, ChainId, Epoch, NetworkSpec, Position, Table, format_time,
-    ports::{FoundReorg, FoundRow, Listing, ReorgQuery, RowKey, RowQuery},
+    Address, B256, ChainId, Epoch, Position,
+    internal::{
+        ACCOUNTS, ColumnType, DatedRow, FoundReorg, NetworkSpec, ReorgQuery, RowKey, RowQuery,
+        Table, format_time,
+    },
 };
 use serde_json::{Value, json};
 
@@ -16,7 +19,6 @@ use crate::{
     Api,
     error::ApiError,
     params::{Limit, Params},
-    routes,
 };
 
 /// The most hashes in each list of a reorg. The table has them all.
@@ -24,6 +26,21 @@ pub(crate) const REORG_HASHES: u32 = 500;
 
 type Shared = State<Arc<Api>>;
 type Answer = Result<Json<Value>, ApiError>;
+
+/// One of the tables that have a route for a single row.
+pub(crate) fn built_in(name: &str) -> Arc<Table> {
+    Table::built_in(name).expect("it is in the catalog").clone()
+}
+
+/// What every list takes.
+const PAGING: [&str; 5] = ["limit", "cursor", "from_block", "to_block", "finalized"];
+
+/// The address columns that a list can be filtered by. Each has an index.
+pub(crate) fn filters(table: &Table) -> Vec<&str> {
+    let addresses =
+        table.columns.iter().filter(|it| it.is_indexed && it.kind == ColumnType::Address);
+    addresses.map(|column| &*column.name).filter(|column| !PAGING.contains(column)).collect()
+}
 
 pub(crate) async fn health() -> Json<Value> {
     Json(json!({ "status": "ok" }))
@@ -94,11 +111,8 @@ fn require(indexed: bool, table: impl Display) -> Result<(), ApiError> {
     }
 }
 
-fn row(
-    chain_id: ChainId,
-    position: &Position,
-    FoundRow { key: [block, ..], timestamp, mut fields }: FoundRow,
-) -> Value {
+fn row(chain_id: ChainId, position: &Position, (block, timestamp, row): DatedRow) -> Value {
+    let mut fields = row.fields();
     let shared = [
         ("chain_id", json!(chain_id.0)),
         ("block_number", json!(block)),
@@ -136,23 +150,25 @@ fn page<T>(
     Json(page)
 }
 
-pub(crate) async fn list(api: &Api, mut params: Params, listing: Listing) -> Answer {
+pub(crate) async fn list(api: &Api, mut params: Params, table: Arc<Table>) -> Answer {
     let (limit, before, blocks) = paging(&mut params)?;
     let (finalized, mut equal) = (params.take("finalized")?, Vec::new());
-    for column in routes::filters(&listing) {
+    for column in filters(&table) {
         equal.extend(
             params.take::<Address>(column)?.map(|address| (column.to_owned(), address.to_vec())),
         );
     }
     let NetworkSpec { chain_id, index, .. } = network(api, &params).await?;
-    if let Listing::Table(table) = listing {
-        require(index.fills(table), table)?;
-    }
+    require(table.contract().is_some() || index.fills(&table), &table.name)?;
     let (position, rows) = api
         .queries
-        .rows(chain_id, &RowQuery { listing, blocks, finalized, equal, before, limit: limit + 1 })
+        .rows(chain_id, &RowQuery { table, blocks, finalized, equal, before, limit: limit + 1 })
         .await?;
-    Ok(page(rows, limit, |found| found.key, |found| row(chain_id, &position, found)))
+    let key = |(block, _, row): &DatedRow| {
+        let mut parts = [*block].into_iter().chain(row.place());
+        std::array::from_fn(|_| parts.next().unwrap_or(0))
+    };
+    Ok(page(rows, limit, key, |found| row(chain_id, &position, found)))
 }
 
 pub(crate) async fn events(State(api): Shared, params: Params) -> Answer {
@@ -172,45 +188,39 @@ pub(crate) async fn events(State(api): Shared, params: Params) -> Answer {
     let named: Vec<_> = contract
         .events
         .iter()
-        .filter(|it| it.name().eq_ignore_ascii_case(&event) || it.table() == event)
+        .filter(|it| it.name().eq_ignore_ascii_case(&event) || it.table.name == event)
         .collect();
     let [event] = named[..] else { return Err(missing("event")) };
-    list(&api, params, Listing::Event(contract.name.clone(), event.clone())).await
+    list(&api, params, event.table.clone()).await
 }
 
 async fn newest(
     api: &Api,
     chain_id: ChainId,
-    table: Table,
+    table: &str,
     blocks: RangeInclusive<u64>,
     equal: Vec<(String, Vec<u8>)>,
 ) -> Result<Option<Value>, ApiError> {
-    let query = RowQuery {
-        listing: Listing::Table(table),
-        blocks,
-        finalized: None,
-        equal,
-        before: None,
-        limit: 1,
-    };
+    let query =
+        RowQuery { table: built_in(table), blocks, finalized: None, equal, before: None, limit: 1 };
     let (position, mut rows) = api.queries.rows(chain_id, &query).await?;
     Ok(rows.pop().map(|found| row(chain_id, &position, found)))
 }
 
 pub(crate) async fn block(State(api): Shared, params: Params) -> Answer {
     let (number, chain_id) = (params.path("number")?, network(&api, &params).await?.chain_id);
-    let block = newest(&api, chain_id, Table::Blocks, number..=number, Vec::new()).await?;
+    let block = newest(&api, chain_id, "blocks", number..=number, Vec::new()).await?;
     block.map(Json).ok_or_else(|| ApiError::not_found(format!("block {number} is not stored")))
 }
 
 pub(crate) async fn transaction(State(api): Shared, params: Params) -> Answer {
     let hash = params.path::<B256>("hash")?;
     let NetworkSpec { chain_id, index, .. } = network(&api, &params).await?;
-    require(index.transactions, Table::Transactions)?;
+    require(index.has("transactions"), "transactions")?;
     if let Some(found) = newest(
         &api,
         chain_id,
-        Table::Transactions,
+        "transactions",
         0..=u64::MAX,
         vec![("tx_hash".into(), hash.to_vec())],
     )
@@ -240,7 +250,7 @@ pub(crate) async fn transaction(State(api): Shared, params: Params) -> Answer {
 pub(crate) async fn account(State(api): Shared, params: Params) -> Answer {
     let address = params.path("address")?;
     let NetworkSpec { chain_id, index, .. } = network(&api, &params).await?;
-    require(index.accounts, "accounts")?;
+    require(index.has(ACCOUNTS), ACCOUNTS)?;
     let account = api
         .queries
         .account(chain_id, address)

@@ -21,8 +21,8 @@ use axum::{
 };
 use error::ApiError;
 use prism_domain::{
-    Contract, Name, Secret,
-    ports::{Monitor, Queries},
+    Name, Secret,
+    internal::{Contract, Monitor, Queries},
 };
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;

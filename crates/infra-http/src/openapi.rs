@@ -1,16 +1,16 @@
 //! The OpenAPI document, made from the routes, the parameters' types and the configured ABIs.
 
 use prism_domain::{
-    Address, B256, ColumnType, Table,
-    ports::{Listing, RowKey},
+    Address, B256,
+    internal::{BUILT_IN, ColumnType, Role, RowKey, Table},
 };
 use serde_json::{Map, Value, json};
 
 use crate::{
     Api,
-    handlers::REORG_HASHES,
+    handlers::{REORG_HASHES, built_in, filters},
     params::{Limit, Param},
-    routes::{self, LISTS, NETWORK, OPEN},
+    routes::{self, NETWORK, OPEN},
 };
 
 /// An object from `name:type` words. A type that ends in `?` may be null.
@@ -48,43 +48,33 @@ const STATS: &str = "name:string chain_id:integer? state:string halted:boolean o
     head_block:integer? lag:integer? finalized_block:integer? epoch:integer waiting_for_block:integer?
     endpoint:string? reason:string? last_reorg:object? contracts:objects streams:objects endpoints:objects";
 
-fn row(listing: &Listing) -> Value {
-    let payment =
-        "tx_index:integer tx_hash:hash from_address:address? to_address:address? value:decimal?";
-    let log = "tx_index:integer tx_hash:hash log_index:integer";
-    let own = match listing {
-        Listing::Table(Table::Blocks) => "block_hash:hash parent_hash:hash miner:address? gas_used:integer? gas_limit:decimal? base_fee_per_gas:decimal? transaction_count:integer".to_owned(),
-        Listing::Table(Table::Transactions) => format!(
-            "{payment} nonce:decimal? tx_type:integer? input:bytes? gas_limit:decimal? gas_used:integer?
-             effective_gas_price:decimal? contract_address:address? success:boolean?"
-        ),
-        Listing::Table(Table::FailedTransactions) => format!("{payment} gas_used:integer?"),
-        Listing::Table(Table::LargeTransfers) => payment.to_owned(),
-        Listing::Table(Table::TokenTransfers) => format!(
-            "{log} batch_index:integer standard:string token_address:address from_address:address
-             to_address:address token_id:decimal? amount:decimal"
-        ),
-        Listing::Table(Table::Logs) => format!("{log} address:address data:bytes"),
-        Listing::Event(..) => format!("{log} contract:string event:string contract_address:address args:object"),
-    };
-    let mut schema = object(&format!(
-        "chain_id:integer block_number:integer block_time:time? confirmations:integer finalized:boolean {own}"
-    ));
-    if let Listing::Event(_, event) = listing {
-        let arg = |parameter: &prism_domain::Parameter| {
-            let kind = match parameter.column_type() {
-                ColumnType::Boolean => "boolean",
-                ColumnType::Numeric => "decimal",
-                ColumnType::Address => "address",
-                ColumnType::Bytes => "bytes",
-                ColumnType::Text => "string",
-                ColumnType::Json => "any",
-            };
-            format!("{}:{kind} ", parameter.name())
+fn row(table: &Table) -> Value {
+    let shared = "chain_id:integer block_number:integer block_time:time? confirmations:integer finalized:boolean";
+    let (mut own, mut args) = (shared.to_owned(), String::new());
+    for column in &table.columns {
+        let kind = match column.kind {
+            ColumnType::Boolean => "boolean",
+            ColumnType::Integer | ColumnType::BigInteger => "integer",
+            ColumnType::Numeric => "decimal",
+            ColumnType::Address => "address",
+            ColumnType::Hash => "hash",
+            ColumnType::Bytes => "bytes",
+            ColumnType::Text => "string",
+            ColumnType::Json => "any",
         };
-        schema["properties"]["args"] =
-            object(&event.parameters().iter().map(arg).collect::<String>());
+        match &column.role {
+            Some(Role::Argument(name)) => args += &format!(" {name}:{kind}"),
+            _ => {
+                own +=
+                    &format!(" {}:{kind}{}", column.name, if column.is_nullable { "?" } else { "" })
+            }
+        }
     }
+    if table.contract().is_none() {
+        return object(&own);
+    }
+    let mut schema = object(&format!("{own} contract:string event:string args:object"));
+    schema["properties"]["args"] = object(&args);
     schema
 }
 
@@ -111,8 +101,8 @@ fn paging() -> Vec<Value> {
     ]
 }
 
-fn list_parameters(listing: &Listing) -> Vec<Value> {
-    let filters = routes::filters(listing).into_iter().map(in_query::<Address>);
+fn list_parameters(table: &Table) -> Vec<Value> {
+    let filters = filters(table).into_iter().map(in_query::<Address>);
     paging().into_iter().chain([in_query::<bool>("finalized")]).chain(filters).collect()
 }
 
@@ -147,27 +137,22 @@ pub(crate) fn document(api: &Api) -> Value {
     add("/metrics", "Prometheus metrics", Vec::new(), json!({ "type": "string" }));
     add("/api/v1/networks", "Every network's stats", Vec::new(), page(object(STATS)));
     add(&format!("{NETWORK}/stats"), "Where a network stands", Vec::new(), object(STATS));
-    for (path, table) in LISTS {
-        let listing = Listing::Table(table);
-        add(
-            &format!("{NETWORK}/{path}"),
-            &format!("Rows of {table}, newest first"),
-            list_parameters(&listing),
-            page(row(&listing)),
-        );
+    for table in &*BUILT_IN {
+        let summary = format!("Rows of {}, newest first", table.name);
+        add(&routes::list_path(table), &summary, list_parameters(table), page(row(table)));
     }
     add(
         &format!("{NETWORK}/blocks/{{number}}"),
         "One block",
         vec![in_path("number", u64::schema())],
-        row(&Listing::Table(Table::Blocks)),
+        row(&built_in("blocks")),
     );
     let summary = "One transaction. If a reorg removed it, the 404 has that `reorg`";
     add(
         &format!("{NETWORK}/transactions/{{hash}}"),
         summary,
         vec![in_path("hash", B256::schema())],
-        row(&Listing::Table(Table::Transactions)),
+        row(&built_in("transactions")),
     );
     let account = object(
         "chain_id:integer address:address sent_count:integer received_count:integer first_block:integer",
@@ -198,10 +183,9 @@ pub(crate) fn document(api: &Api) -> Value {
             let path = format!(
                 "{NETWORK}/events/{}/{}",
                 contract.name,
-                if overloaded { event.table() } else { event.name() }
+                if overloaded { &event.table.name } else { event.name() }
             );
-            let listing = Listing::Event(contract.name.clone(), event.clone());
-            add(&path, event.signature(), list_parameters(&listing), page(row(&listing)));
+            add(&path, event.signature(), list_parameters(&event.table), page(row(&event.table)));
         }
     }
 

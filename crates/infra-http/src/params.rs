@@ -6,7 +6,7 @@ use axum::{
     extract::{FromRequestParts, Path, Query},
     http::request::Parts,
 };
-use prism_domain::{Address, B256, ports::RowKey};
+use prism_domain::{Address, B256, internal::RowKey};
 use serde_json::{Value, json};
 
 use crate::error::ApiError;

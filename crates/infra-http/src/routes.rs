@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{Router, extract::State, routing::get};
-use prism_domain::{ColumnType, Table, ports::Listing};
+use prism_domain::internal::{BUILT_IN, Table};
 
 use crate::{Api, handlers, params::Params};
 
@@ -11,50 +11,20 @@ use crate::{Api, handlers, params::Params};
 pub(crate) const OPEN: [&str; 2] = ["/health", "/ready"];
 pub(crate) const NETWORK: &str = "/api/v1/{network}";
 
-/// Each list's path under a network, and its table.
-pub(crate) const LISTS: [(&str, Table); 5] = [
-    ("blocks", Table::Blocks),
-    ("transactions", Table::Transactions),
-    ("failed-transactions", Table::FailedTransactions),
-    ("large-transfers", Table::LargeTransfers),
-    ("token-transfers", Table::TokenTransfers),
-];
-
-/// What every list takes.
-const PAGING: [&str; 5] = ["limit", "cursor", "from_block", "to_block", "finalized"];
-
-/// The address columns that a list can be filtered by. Each has an index.
-pub(crate) fn filters(listing: &Listing) -> Vec<&str> {
-    match listing {
-        Listing::Table(Table::Blocks) => vec!["miner"],
-        Listing::Table(Table::TokenTransfers) => {
-            vec!["token_address", "from_address", "to_address"]
-        }
-        Listing::Table(Table::Logs) => vec!["address"],
-        Listing::Table(_) => vec!["from_address", "to_address"],
-        Listing::Event(_, event) => {
-            let addresses = event
-                .parameters()
-                .iter()
-                .filter(|parameter| parameter.column_type() == ColumnType::Address);
-            addresses
-                .map(|parameter| parameter.column())
-                .filter(|column| !PAGING.contains(column))
-                .chain(["contract_address"])
-                .collect()
-        }
-    }
+/// The path of a built-in table's list.
+pub(crate) fn list_path(table: &Table) -> String {
+    format!("{NETWORK}/{}", table.name.replace('_', "-"))
 }
 
 pub(crate) fn register(router: Router<Arc<Api>>) -> Router<Arc<Api>> {
-    let list = |router: Router<Arc<Api>>, (path, table)| {
+    let list = |router: Router<Arc<Api>>, table: &'static Arc<Table>| {
         let handler = async move |State(api): State<Arc<Api>>, params: Params| {
-            handlers::list(&api, params, Listing::Table(table)).await
+            handlers::list(&api, params, table.clone()).await
         };
-        router.route(&format!("{NETWORK}/{path}"), get(handler))
+        router.route(&list_path(table), get(handler))
     };
-    LISTS
-        .into_iter()
+    BUILT_IN
+        .iter()
         .fold(router, list)
         .route("/health", get(handlers::health))
         .route("/ready", get(handlers::ready))

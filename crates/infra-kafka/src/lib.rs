@@ -28,10 +28,12 @@ const GUARANTEES: [(&str, &str); 3] =
 const RECORD_OVERHEAD: usize = 1_000;
 
 /// The keys of a `kafka` stream.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KafkaOptions {
+    /// Each as host:port.
     brokers: Vec<String>,
+    /// Absent: `prism`.
     topic: Option<String>,
     /// librdkafka's properties, among them those for TLS and SASL.
     #[serde(default)]

@@ -1,6 +1,9 @@
 //! PostgreSQL's binary `COPY` format.
 
-use prism_domain::{Address, B256, Bytes, U256};
+use prism_domain::{
+    BlockNumber, ChainId, U256,
+    internal::{Cell, Column, ColumnType},
+};
 use sqlx::{PgConnection, postgres::PgCopyIn};
 
 use crate::sql::{Result, int};
@@ -14,79 +17,50 @@ const CHUNK: usize = 128 << 10;
 /// 2000-01-01, from which PostgreSQL counts, in seconds since 1970.
 const POSTGRES_EPOCH: i64 = 946_684_800;
 
-/// A value with a binary form.
-pub(crate) trait Field: Sync {
-    /// Appends its length and its bytes.
-    fn encode(&self, out: &mut Vec<u8>);
-}
-
-/// Seconds since 1970, as `timestamptz`.
-pub(crate) struct Time(pub u64);
-
-/// An integer as `numeric`.
-pub(crate) struct Numeric {
-    pub negative: bool,
-    pub magnitude: U256,
-}
-
-impl Field for [u8] {
-    fn encode(&self, out: &mut Vec<u8>) {
-        out.extend((self.len() as u32).to_be_bytes());
-        out.extend(self);
+fn encode(out: &mut Vec<u8>, cell: &Cell) {
+    match cell {
+        Cell::Null => out.extend((-1i32).to_be_bytes()),
+        Cell::Boolean(flag) => field(out, &[u8::from(*flag)]),
+        Cell::Integer(number) => field(out, &number.to_be_bytes()),
+        Cell::Numeric { negative, magnitude } => numeric(out, *negative, magnitude),
+        Cell::Address(address) => field(out, address.as_slice()),
+        Cell::Hash(hash) => field(out, hash.as_slice()),
+        Cell::Bytes(bytes) => field(out, bytes),
+        Cell::Text(text) => field(out, text.as_bytes()),
+        // The first byte is the version of jsonb's binary form.
+        Cell::Json(json) => field(out, format!("\u{1}{json}").as_bytes()),
     }
 }
 
-macro_rules! field_as {
-    ($($type:ty: |$value:ident| $other:expr;)*) => {$(
-        impl Field for $type {
-            fn encode(&self, out: &mut Vec<u8>) {
-                let $value = self;
-                $other.encode(out);
-            }
-        }
-    )*};
+#[inline]
+fn field(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.extend_from_slice(&(bytes.len() as u32).to_be_bytes());
+    out.extend_from_slice(bytes);
 }
 
-field_as! {
-    bool: |value| [u8::from(*value)];
-    u32: |value| value.to_be_bytes();
-    u64: |value| value.to_be_bytes();
-    &str: |value| value.as_bytes();
-    Address: |value| value.as_slice();
-    B256: |value| value.as_slice();
-    Bytes: |value| value[..];
-    U256: |value| Numeric { negative: false, magnitude: *value };
-    Time: |value| (int(value.0) - POSTGRES_EPOCH).saturating_mul(1_000_000).to_be_bytes();
-}
-
-impl<T: Field> Field for Option<T> {
-    fn encode(&self, out: &mut Vec<u8>) {
-        match self {
-            Some(value) => value.encode(out),
-            None => out.extend((-1i32).to_be_bytes()),
+fn numeric(out: &mut Vec<u8>, negative: bool, magnitude: &U256) {
+    // 2^256 has 78 decimal digits, which is 20 in base 10,000.
+    let mut digits = [0u16; 20];
+    let mut count = 0;
+    for mut group in magnitude.to_base_le(10u64.pow(16)) {
+        for digit in &mut digits[count..count + 4] {
+            (*digit, group) = ((group % 10_000) as u16, group / 10_000);
         }
+        count += 4;
+    }
+    let count = digits.iter().rposition(|digit| *digit != 0).map_or(0, |last| last + 1);
+    let (weight, scale) = (count.saturating_sub(1) as u16, 0);
+    let sign = if negative { 0x4000 } else { 0 };
+    out.extend((8 + 2 * count as u32).to_be_bytes());
+    for word in [count as u16, weight, sign, scale].iter().chain(digits[..count].iter().rev()) {
+        out.extend(word.to_be_bytes());
     }
 }
 
-impl Field for Numeric {
-    fn encode(&self, out: &mut Vec<u8>) {
-        // 2^256 has 78 decimal digits, which is 20 in base 10,000.
-        let mut digits = [0u16; 20];
-        let mut count = 0;
-        for mut group in self.magnitude.to_base_le(10u64.pow(16)) {
-            for digit in &mut digits[count..count + 4] {
-                (*digit, group) = ((group % 10_000) as u16, group / 10_000);
-            }
-            count += 4;
-        }
-        let count = digits.iter().rposition(|digit| *digit != 0).map_or(0, |last| last + 1);
-        let (weight, scale) = (count.saturating_sub(1) as u16, 0);
-        let sign = if self.negative { 0x4000 } else { 0 };
-        out.extend((8 + 2 * count as u32).to_be_bytes());
-        for word in [count as u16, weight, sign, scale].iter().chain(digits[..count].iter().rev()) {
-            out.extend(word.to_be_bytes());
-        }
-    }
+/// A block's `chain_id`, `block_number` and `block_time`, which each of its rows begins with.
+pub(crate) fn shared(chain_id: ChainId, number: BlockNumber, time: Option<u64>) -> [Cell; 3] {
+    let microseconds = |seconds| (int(seconds) - POSTGRES_EPOCH).saturating_mul(1_000_000) as u64;
+    [chain_id.0.into(), number.into(), time.map(microseconds).into()]
 }
 
 /// Rows on their way into a table, in the order of its columns.
@@ -102,11 +76,21 @@ impl<'c> Copy<'c> {
         Ok(Self { stream, buffer: PREAMBLE.to_vec() })
     }
 
-    /// Adds a row made of the fields that its block's rows share, then its own.
-    pub(crate) fn row(&mut self, shared: &[&dyn Field], own: &[&dyn Field]) {
-        self.buffer.extend(((shared.len() + own.len()) as u16).to_be_bytes());
-        for field in shared.iter().chain(own) {
-            field.encode(&mut self.buffer);
+    /// Adds a row whose integers are all `bigint`.
+    pub(crate) fn plain_row(&mut self, cells: &[Cell]) {
+        self.row(cells, &[], &[]);
+    }
+
+    /// Adds a row made of the cells that its block's rows share, then one for each of `columns`.
+    pub(crate) fn row(&mut self, shared: &[Cell], columns: &[Column], own: &[Cell]) {
+        let out = &mut self.buffer;
+        out.extend(((shared.len() + own.len()) as u16).to_be_bytes());
+        shared.iter().for_each(|cell| encode(out, cell));
+        for (column, cell) in columns.iter().zip(own) {
+            match (column.kind, cell) {
+                (ColumnType::Integer, Cell::Integer(it)) => field(out, &(*it as u32).to_be_bytes()),
+                _ => encode(out, cell),
+            }
         }
     }
 

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use prism_domain::{InstanceId, Lease, SecretUrl, ports::StoreError};
+use prism_domain::{
+    SecretUrl,
+    internal::{InstanceId, Lease},
+    ports::StoreError,
+};
 use sqlx::{
     AssertSqlSafe, ConnectOptions, Connection, PgConnection, PgPool, postgres::PgPoolOptions,
 };
@@ -86,7 +90,7 @@ impl Database {
 
     /// A transaction that sqlx knows of, so that those it begins inside become savepoints.
     pub(crate) async fn nestable(&self) -> Result<Tx> {
-        Tx::reusing(&self.pool, self.opening("READ COMMITTED", "")).await
+        Ok(Tx::reusing(&self.pool, self.opening("READ COMMITTED", "")).await?)
     }
 
     /// Runs one statement that writes.

@@ -8,8 +8,11 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 use prism_domain::{
-    Attendance, Duty, Instance, InstanceId, Lease, Roster,
-    ports::{CHECK_IN_PERIOD, LEASE_TERM, Membership, Store, StoreError},
+    internal::{
+        Attendance, CHECK_IN_PERIOD, Duty, Instance, InstanceId, LEASE_TERM, Lease, Membership,
+        Roster, Store,
+    },
+    ports::StoreError,
 };
 use sqlx::AssertSqlSafe;
 

@@ -14,17 +14,16 @@ mod indexes;
 mod leases;
 mod locks;
 mod migrate;
+mod networks;
 mod outbox;
 mod preflight;
-mod private;
 mod queries;
 mod registry;
+mod reorg_log;
 mod restore;
+mod rows;
 mod sql;
 mod transaction;
 
 #[doc(hidden)]
-pub use self::{
-    database::Database,
-    private::{PrivateServer, PrivateServerError},
-};
+pub use database::Database;

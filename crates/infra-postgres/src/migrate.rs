@@ -17,7 +17,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("contracts", include_str!("../migrations/0002_contracts.sql")),
     ("streams", include_str!("../migrations/0003_streams.sql")),
     ("leases", include_str!("../migrations/0004_leases.sql")),
-    ("restores", include_str!("../migrations/0005_restores.sql")),
+    ("restores and coverage", include_str!("../migrations/0005_restores_and_coverage.sql")),
 ];
 
 impl Database {

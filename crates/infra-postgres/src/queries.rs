@@ -2,44 +2,22 @@
 
 use async_trait::async_trait;
 use prism_domain::{
-    AccountActivity, Address, BlockRows, ChainId, Epoch, Event, Position, StoredBlock,
-    StoredNetwork, Table,
-    ports::{
-        FoundReorg, FoundRow, Listing, NetworkRegistry, Queries, ReorgQuery, RowQuery, StoreError,
+    Address, ChainId, Position,
+    internal::{
+        AccountActivity, DatedRow, FoundReorg, NetworkRegistry, Queries, ReorgQuery, RowQuery,
+        StoredNetwork,
     },
+    ports::StoreError,
 };
 use sqlx::{AssertSqlSafe, postgres::PgRow};
 
 use crate::{
     Database,
-    chain::rows,
-    contracts::tables,
-    registry::{read_network, reorg_summary},
+    networks::read_network,
+    registry::reorg_summary,
+    rows::{decode, select_list},
     sql::{ReadColumn, Result, Tx, int, port, query, quoted},
 };
-
-fn found(listing: &Listing, key_columns: &[&str], row: &PgRow) -> Result<FoundRow> {
-    let fields = match listing {
-        Listing::Event(contract, event) => {
-            Event::Contract(contract, &tables::decode(event, row)?).fields()
-        }
-        Listing::Table(table) => {
-            let mut block = StoredBlock {
-                epoch: Epoch(0),
-                has_header: *table == Table::Blocks,
-                rows: BlockRows::default(),
-                events: Vec::new(),
-            };
-            rows::add(&mut block.rows, *table, row)?;
-            Event::all_of(&block).iter().flat_map(Event::fields).collect()
-        }
-    };
-    let mut key = [0; 4];
-    for (part, column) in key.iter_mut().zip(key_columns) {
-        *part = row.read(&format!("key_{column}"))?;
-    }
-    Ok(FoundRow { key, timestamp: row.read("key_time")?, fields })
-}
 
 /// The first and the last block that `wanted` can have rows in.
 fn bounds(wanted: &RowQuery, position: &Position) -> (i64, i64) {
@@ -59,15 +37,8 @@ impl Database {
         chain_id: ChainId,
         position: &Position,
         wanted: &RowQuery,
-    ) -> Result<Vec<FoundRow>> {
-        let (table, columns, key) = match &wanted.listing {
-            Listing::Event(_, event) => {
-                (self.event_table(event.table()), tables::columns(event), rows::key(Table::Logs))
-            }
-            Listing::Table(table) => {
-                (table.to_string(), rows::columns(*table).to_owned(), rows::key(*table))
-            }
-        };
+    ) -> Result<Vec<DatedRow>> {
+        let (table, key) = (self.sql_name(&wanted.table), wanted.table.key());
         let (first, last) = bounds(wanted, position);
         let before = wanted.before.unwrap_or([u64::MAX; 4]).map(int);
         let list = |spell: &dyn Fn(usize) -> String| {
@@ -80,11 +51,10 @@ impl Database {
             .map(|((column, _), at)| format!(" AND t.{} = ${at}", quoted(column)));
         // The cursor's block is also a plain bound, which every index can use.
         let mut select = query(AssertSqlSafe(format!(
-            "SELECT block_number, {columns}, extract(epoch FROM t.block_time)::bigint AS key_time, {}
-             FROM {table} t WHERE chain_id = $1 AND block_number BETWEEN $2 AND $3
+            "SELECT {} FROM {table} t WHERE chain_id = $1 AND block_number BETWEEN $2 AND $3
                AND (block_number < {} OR ({}) < ({})){}
              ORDER BY {} LIMIT $4",
-            list(&|at| format!("{0}::bigint AS key_{0}", key[at])),
+            select_list(&wanted.table),
             before[0],
             key.join(", "),
             list(&|at| before[at].to_string()),
@@ -100,7 +70,7 @@ impl Database {
             select = select.bind(bytes);
         }
         let rows = select.fetch_all(&mut **tx).await?;
-        rows.iter().map(|row| found(&wanted.listing, key, row)).collect()
+        rows.iter().map(|row| decode(&wanted.table, row)).collect()
     }
 }
 
@@ -115,7 +85,7 @@ impl Queries for Database {
         &self,
         chain_id: ChainId,
         wanted: &RowQuery,
-    ) -> Result<(Position, Vec<FoundRow>), StoreError> {
+    ) -> Result<(Position, Vec<DatedRow>), StoreError> {
         let mut tx = self.snapshot().await?;
         let position = read_network(&mut tx, chain_id).await?.position;
         Ok((position, self.list(&mut tx, chain_id, &position, wanted).await?))

@@ -1,71 +1,22 @@
-//! The `networks` table, and what followers report about themselves.
-
-use std::sync::Arc;
+//! Recording networks, and what followers report about themselves.
 
 use async_trait::async_trait;
 use prism_domain::{
-    BlockRef, ChainId, Condition, Epoch, IndexSettings, Name, NetworkSpec, NetworkStatus, Position,
-    ReorgSummary, StoredNetwork,
-    ports::{ChainStore, NetworkRegistry, StoreError},
+    ChainId, Epoch, Name,
+    internal::{
+        Condition, NetworkRegistry, NetworkSpec, NetworkStatus, NetworkStore, ReorgSummary,
+        StoredNetwork,
+    },
+    ports::StoreError,
 };
 use sqlx::postgres::PgRow;
 
 use crate::{
     Database,
-    chain::PgChain,
-    sql::{ReadColumn, Result, Tx, int, port, query},
+    chain::{PgChain, coverage},
+    networks::{lock_network, read_networks},
+    sql::{ReadColumn, Result, int, port, query},
 };
-
-/// A query for the rows that [`network`] reads, ending in `$tail`.
-macro_rules! select_networks {
-    ($tail:literal) => {
-        concat!("SELECT *, large_transfer_threshold::text AS threshold FROM networks ", $tail)
-    };
-}
-
-fn network(row: &PgRow) -> Result<StoredNetwork> {
-    let start_block = row.read("start_block")?;
-    let tables: Vec<String> = row.read("indexed_tables")?;
-    let tip = Option::zip(row.read("tip_block")?, row.read("tip_hash")?);
-    let mut position = Position::default();
-    position.start_block = start_block;
-    position.tip = tip.map(|(number, hash)| BlockRef { number, hash });
-    position.head = row.read("head_block")?;
-    position.finalized = row.read("finalized_block")?;
-    position.tag_served = row.read("finality_tag_served")?;
-    position.epoch = row.read("epoch")?;
-    position.settled_epoch = row.read("settled_epoch")?;
-    Ok(StoredNetwork {
-        spec: NetworkSpec {
-            name: row.read("name")?,
-            chain_id: row.read("chain_id")?,
-            start_block,
-            index: IndexSettings::from_tables(&tables, row.read("threshold")?),
-            window_size: row.read("window_size")?,
-        },
-        position,
-    })
-}
-
-pub(crate) async fn read_network(tx: &mut Tx, chain_id: ChainId) -> Result<StoredNetwork> {
-    let select = query(select_networks!("WHERE chain_id = $1")).bind(int(chain_id.0));
-    network(&select.fetch_one(&mut **tx).await?)
-}
-
-/// Reads a network, and keeps other writers away from it until `tx` ends.
-pub(crate) async fn lock_network(tx: &mut Tx, chain_id: ChainId) -> Result<StoredNetwork> {
-    let select = query(select_networks!("WHERE chain_id = $1 FOR UPDATE")).bind(int(chain_id.0));
-    network(&select.fetch_one(&mut **tx).await?)
-}
-
-async fn read_networks(tx: &mut Tx) -> Result<Vec<StoredNetwork>> {
-    query(select_networks!("ORDER BY name"))
-        .fetch_all(&mut **tx)
-        .await?
-        .iter()
-        .map(network)
-        .collect()
-}
 
 fn is_unused(stored: &StoredNetwork) -> bool {
     stored.position.tip.is_none() && stored.position.epoch == Epoch(0)
@@ -100,7 +51,7 @@ impl NetworkRegistry for Database {
                     .bind(int(spec.chain_id.0))
                     .bind(spec.name.as_str())
                     .bind(int(start_block))
-                    .bind(spec.index.tables())
+                    .bind(&spec.index.entries)
                     .bind(spec.index.large_transfer_threshold.to_string())
                     .bind(int(spec.window_size))
             };
@@ -116,6 +67,9 @@ impl NetworkRegistry for Database {
                 large_transfer_threshold = $5::numeric, window_size = $6 WHERE chain_id = $1";
             let start_block = if unused { spec.start_block } else { stored.spec.start_block };
             bound(update, start_block).execute(&mut *tx).await?;
+            if unused {
+ coverage::reset(&mut tx, spec).await?;
+ }
             if stored.spec.name != spec.name {
                 let forget = query("DELETE FROM network_conditions WHERE name = $1");
                 forget.bind(stored.spec.name.as_str()).execute(&mut *tx).await?;
@@ -125,8 +79,8 @@ impl NetworkRegistry for Database {
         .await
     }
 
-    fn chain(&self, chain_id: ChainId) -> Arc<dyn ChainStore> {
-        Arc::new(PgChain::new(self.clone(), chain_id))
+    fn chain(&self, chain_id: ChainId) -> NetworkStore {
+        PgChain::ports(self.clone(), chain_id)
     }
 
     async fn report(&self, name: &Name, condition: &Condition) -> Result<(), StoreError> {

@@ -1,13 +1,12 @@
 //! Noticing that the database is a copy, whose history may have been turned back.
-//!
-//! Consumers may then know of blocks and reorgs that it doesn't. Only what it holds as final is
-//! surely common to both, so a reorg that deletes nothing is recorded above that.
 
-use prism_domain::{ReorgSource, StoreIdentity, StoreName};
+use prism_domain::internal::{StoreIdentity, StoreName, StoredNetwork, plan_restore};
 
 use crate::{
     Database,
-    sql::{ReadColumn, Result, Tx, query},
+    networks::read_networks,
+    reorg_log,
+    sql::{ReadColumn, Result, Tx, int, query},
 };
 
 /// The store's identity, or `None` if the database has been restored since it took it.
@@ -59,23 +58,17 @@ async fn renew_identity(tx: &mut Tx) -> Result<StoreIdentity> {
     Ok(StoreIdentity { id: row.read("id")?, name: StoreName(row.read("name")?) })
 }
 
-/// The epoch jumps to the clock's milliseconds, above any that the lost history can have reached.
-/// That keeps a consumer right that compares epochs and knows nothing of stores.
 async fn record_reorgs(tx: &mut Tx) -> Result<()> {
     query("SELECT FROM networks ORDER BY chain_id FOR UPDATE").execute(&mut **tx).await?;
-    let record = query(
-        "WITH moved AS (
-             UPDATE networks
-             SET epoch = greatest(epoch + 1, (extract(epoch FROM clock_timestamp()) * 1000)::bigint)
-             RETURNING chain_id, epoch, finalized_block,
-                       least(start_block, (SELECT min(c.start_block) FROM contracts c
-                                           WHERE c.chain_id = networks.chain_id)) AS first_block
-         )
-         INSERT INTO reorgs (chain_id, epoch, fork_block, depth, source, orphaned_block_numbers,
-                             orphaned_block_hashes, invalidated_tx_hashes, deleted_rows)
-         SELECT chain_id, epoch, coalesce(finalized_block, greatest(first_block - 1, 0)), 0, $1, '{}', '{}', '{}', 0
-         FROM moved",
-    );
-    record.bind(ReorgSource::Restore.as_str()).execute(&mut **tx).await?;
+    for StoredNetwork { spec, position } in read_networks(tx).await? {
+        let select = query(
+            "SELECT least($2, min(start_block)), (extract(epoch FROM clock_timestamp()) * 1000)::bigint
+             FROM contracts WHERE chain_id = $1",
+        );
+        let select = select.bind(int(spec.chain_id.0)).bind(int(spec.start_block));
+        let row = select.fetch_one(&mut **tx).await?;
+        let reorg = plan_restore(&position, row.read_at(0)?, row.read_at(1)?);
+        reorg_log::record(tx, spec.chain_id, &reorg, position.finalized).await?;
+    }
     Ok(())
 }

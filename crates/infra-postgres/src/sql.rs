@@ -3,14 +3,20 @@
 use std::time::{Duration, SystemTime};
 
 use alloy_primitives::FixedBytes;
-use prism_domain::{Address, B256, U256, ports::StoreError};
+use prism_domain::{
+    Address, B256, U256,
+    internal::{Activity, Cell, Delivery, Duty},
+    ports::StoreError,
+};
 use sqlx::{
-    Postgres, Row, SqlSafeStr,
-    postgres::{PgArguments, PgRow},
+    Column, Postgres, Row, SqlSafeStr,
+    postgres::{PgArguments, PgDatabaseError, PgRow},
     query::Query,
 };
 
 pub(crate) use crate::transaction::Tx;
+
+pub(crate) const LOCKS_SETTING: &str = "max_locks_per_transaction";
 
 pub(crate) type Statement<'q> = Query<'q, Postgres, PgArguments>;
 
@@ -49,10 +55,18 @@ pub(crate) fn is_passing(error: &sqlx::Error) -> bool {
     }
 }
 
+/// In any language, the server's hint names the setting.
+fn lacks_locks(error: &PgDatabaseError) -> bool {
+    error.hint().is_some_and(|hint| hint.contains(LOCKS_SETTING))
+}
+
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         let is_lasting = !is_passing(&error);
         let error = StoreError::Unavailable(match error {
+            sqlx::Error::Database(error) if lacks_locks(error.downcast_ref()) => {
+                format!("{}; raise PostgreSQL's `{LOCKS_SETTING}`", error.message())
+            }
             sqlx::Error::Database(error) => error.message().to_owned(),
             sqlx::Error::PoolTimedOut => "no connection could be made; is it running?".to_owned(),
             other => other.to_string(),
@@ -127,20 +141,19 @@ from_column! {
     B256: |raw: [u8; 32]| Some(raw.into());
     Vec<B256>: |raw: Vec<[u8; 32]>| Some(raw.into_iter().map(FixedBytes).collect());
     Address: |raw: [u8; 20]| Some(raw.into());
-    crate::copy::Numeric: |raw: String| Some(Self {
+    Cell: |raw: String| Some(Self::Numeric {
         negative: raw.starts_with('-'),
         magnitude: raw.trim_start_matches('-').parse().ok()?,
     });
     serde_json::Value: |raw: String| raw.parse().ok();
-    prism_domain::Delivery: |raw: String| Self::ALL.iter().copied().find(|it| it.as_str() == raw);
+    Delivery: |raw: String| Self::ALL.iter().copied().find(|it| it.as_str() == raw);
     prism_domain::Bytes: |raw: Vec<u8>| Some(raw.into());
     prism_domain::Name: |raw: String| raw.parse().ok();
-    Vec<prism_domain::Duty>: |raw: Vec<String>| raw.iter().map(|duty| duty.parse().ok()).collect();
+    Vec<Duty>: |raw: Vec<String>| raw.iter().map(|duty| duty.parse().ok()).collect();
     prism_domain::ChainId: |raw: i64| u64::convert(raw).map(Self);
     prism_domain::Epoch: |raw: i64| u64::convert(raw).map(Self);
-    prism_domain::Activity: |raw: String| Self::ALL.iter().copied().find(|it| it.as_str() == raw);
+    Activity: |raw: String| Self::ALL.iter().copied().find(|it| it.as_str() == raw);
     prism_domain::ReorgSource: |raw: String| Self::ALL.iter().copied().find(|it| it.as_str() == raw);
-    prism_domain::TokenStandard: |raw: String| Self::ALL.iter().copied().find(|it| it.as_str() == raw);
 }
 
 impl<T: FromColumn> FromColumn for Option<T> {
@@ -153,11 +166,18 @@ impl<T: FromColumn> FromColumn for Option<T> {
 
 pub(crate) trait ReadColumn {
     fn read<T: FromColumn>(&self, column: &str) -> Result<T>;
+
+    fn read_at<T: FromColumn>(&self, position: usize) -> Result<T>;
 }
 
 impl ReadColumn for PgRow {
     fn read<T: FromColumn>(&self, column: &str) -> Result<T> {
-        T::convert(self.try_get(column)?).ok_or_else(|| {
+        self.read_at(self.try_column(column)?.ordinal())
+    }
+
+    fn read_at<T: FromColumn>(&self, position: usize) -> Result<T> {
+        T::convert(self.try_get(position)?).ok_or_else(|| {
+            let column = self.column(position).name();
             let message = format!("column `{column}` holds a value that prism did not write");
             StoreError::Unavailable(message).into()
         })

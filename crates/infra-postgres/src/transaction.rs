@@ -3,10 +3,12 @@
 use std::ops::{Deref, DerefMut};
 
 use sqlx::{
-    AssertSqlSafe, PgConnection, PgPool, Postgres, Transaction, pool::PoolConnection, raw_sql,
+    AssertSqlSafe, PgConnection, PgPool, Postgres, Result, Transaction, pool::PoolConnection,
+    raw_sql,
 };
 
-use crate::sql::Result;
+/// A transaction that goes through thousands of tables would fill the server's table of locks.
+const MOST_LOCKED_TABLES: usize = 100;
 
 pub(crate) enum Tx {
     /// Rolls back when dropped, and its connection is used again.
@@ -35,7 +37,18 @@ impl Tx {
         Ok(tx)
     }
 
-    pub(crate) async fn commit(mut self) -> sqlx::Result<()> {
+    /// For a loop that only reads, to call before each table with how many came before it. Now and
+    /// then it gives up their locks, by rolling back what the loop has done.
+    pub(crate) async fn shed_locks(&mut self, tables: usize) -> Result<()> {
+        let statement = match tables {
+            MOST_LOCKED_TABLES => "SAVEPOINT reading",
+            1.. if tables.is_multiple_of(MOST_LOCKED_TABLES) => "ROLLBACK TO SAVEPOINT reading",
+            _ => return Ok(()),
+        };
+        raw_sql(statement).execute(&mut **self).await.map(drop)
+    }
+
+    pub(crate) async fn commit(mut self) -> Result<()> {
         if let Self::Reusing(tx) = self {
             return tx.commit().await;
         }

@@ -18,12 +18,13 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 const PERSISTENT: u8 = 2;
 
 /// The keys of a `rabbitmq` stream.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RabbitmqOptions {
     url: String,
     /// Absent: the default exchange, which routes to the queue named by the routing key.
     exchange: Option<String>,
+    /// Absent: `prism`.
     routing_key: Option<String>,
 }
 

@@ -16,11 +16,12 @@ use tokio::sync::Mutex;
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The keys of a `redis` stream.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("patternProperties" = { "^key$": true }))]
 pub struct RedisOptions {
     url: String,
-    /// The stream's key.
+    /// The stream's key. Absent: `prism`.
     #[serde(alias = "key")]
     stream: Option<String>,
 }

@@ -2,7 +2,7 @@ use std::{collections::BTreeSet, num::NonZeroU32, time::Duration};
 
 use prism_domain::{Secret, SecretUrl};
 
-use crate::Check;
+use crate::{Check, Integrity};
 
 /// One node or provider.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,19 +18,6 @@ impl From<SecretUrl> for EndpointConfig {
     fn from(url: SecretUrl) -> Self {
         Self { url, headers: Vec::new() }
     }
-}
-
-/// How strictly receipts are checked against their block.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Integrity {
-    /// One receipt for each transaction, naming this block, with logs that explain its bloom.
-    Standard,
-    /// As `Standard`, and the receipts must hash to the header's `receiptsRoot`.
-    Proof,
-    /// A receipt may be missing or doubled, and the bloom is barely consulted.
-    Lenient,
 }
 
 /// A network's endpoints, and how to treat them.

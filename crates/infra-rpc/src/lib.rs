@@ -10,9 +10,9 @@ mod source;
 mod wire;
 mod ws;
 
-pub use config::{EndpointConfig, Integrity, RpcConfig, RpcConfigError};
+pub use config::{EndpointConfig, RpcConfig, RpcConfigError};
 pub use findings::Findings;
-pub use integrity::{Check, UnknownCheck};
+pub use integrity::{Check, Integrity, UnknownCheck};
 pub use source::RpcSource;
 pub use ws::WsSignals;
 

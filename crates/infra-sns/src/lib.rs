@@ -15,13 +15,14 @@ use tokio::sync::OnceCell;
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// The keys of an `sns` stream.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SnsOptions {
     topic_arn: String,
     /// In place of the ARN's.
     region: Option<String>,
     /// In place of Amazon's, for LocalStack or a VPC endpoint.
+    #[schemars(with = "Option<String>")]
     endpoint: Option<SecretUrl>,
 }
 

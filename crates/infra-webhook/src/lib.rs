@@ -22,15 +22,20 @@ use reqwest::{
 use serde::Deserialize;
 
 /// The keys of a `webhook` stream.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WebhookOptions {
+    /// The URL to post to.
     endpoint: String,
+    /// Base64, after an optional `whsec_`. Calls are signed with it.
     #[serde(default, deserialize_with = "present")]
     secret: Option<String>,
+    /// Sent with every call.
     #[serde(default)]
     headers: BTreeMap<String, String>,
+    /// The deadline of a call. Absent: 15000.
     timeout_ms: Option<NonZeroU32>,
+    /// A larger message is split. Absent: 1000000.
     max_message_bytes: Option<usize>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use prism_domain::{B256, BlockNumber, BlockRef, StoreName};
+use prism_domain::{B256, BlockNumber, BlockRef, internal::StoreName};
 use serde_json::Value;
 
 use crate::{Row, Tables};

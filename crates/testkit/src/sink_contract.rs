@@ -8,8 +8,9 @@ use std::{collections::HashSet, time::Duration};
 use async_trait::async_trait;
 use futures_util::{FutureExt, future::BoxFuture};
 use prism_domain::{
-    B256, BlockNumber, BlockRef, BlockRows, Bytes, ChainId, Composer, Epoch, Event, Header,
-    Message, Reorg, ReorgSource, StoredBlock, Transaction, U256,
+    B256, BlockNumber, BlockRef, BlockRows, Bytes, ChainId, Epoch, Message, Reorg, ReorgSource,
+    Transaction, U256,
+    internal::{Composer, IndexSettings, Row, StoredBlock, Table, TableBlock},
     ports::{Sink, SinkError},
 };
 use serde_json::Value;
@@ -262,14 +263,15 @@ fn block(
     transactions: u64,
     input_bytes: usize,
 ) -> Vec<Message> {
-    let mut rows = BlockRows::new(Header::new(number, hash(number), B256::ZERO));
-    let input = Some(Bytes::from(vec![7; input_bytes]));
-    let transaction = |index| {
+    let table = Table::built_in("transactions").expect("it is in the catalog");
+    let (mut block, mut rows) = (BlockRows::default(), Vec::new());
+    for index in 0..transactions {
         let mut transaction = Transaction::new(index as u32, hash(index));
-        transaction.input = input.clone();
-        transaction
-    };
-    rows.transactions = (0..transactions).map(transaction).collect();
-    let block = StoredBlock { epoch: Epoch(epoch), has_header: false, rows, events: Vec::new() };
-    composer.events(&block, &Event::all_of(&block), |_| true)
+        transaction.input = Some(Bytes::from(vec![7; input_bytes]));
+        block.transactions.push(transaction);
+    }
+    let mut add = |cells: &[_]| rows.push(Row { table: table.clone(), cells: cells.to_vec() });
+    IndexSettings::default().rows(table, &block, &mut add);
+    let block = TableBlock { id: BlockRef { number, hash: hash(number) }, timestamp: None, rows };
+    composer.events(&StoredBlock::new(Epoch(epoch), block), |_| true)
 }

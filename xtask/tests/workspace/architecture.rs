@@ -15,10 +15,26 @@ const PURE: &[&str] = &[
     "serde_json",
     "async-trait",
     "percent-encoding",
+    "strsim",
     "thiserror",
     "tracing",
     "url",
 ];
+
+/// What `prism-engine` may use: the ports and a runtime, but no adapter, config file or terminal.
+const FOR_LOOPS: &[&str] = &[
+    "prism-domain",
+    "async-trait",
+    "futures-util",
+    "metrics",
+    "thiserror",
+    "tokio",
+    "tokio-util",
+    "tracing",
+];
+
+/// What an adapter may use of prism.
+const FOR_ADAPTERS: &[&str] = &["prism-domain", "prism-subscription", "prism-tls"];
 
 /// Each package's dependencies, without those for tests.
 type Graph = BTreeMap<String, Vec<String>>;
@@ -26,9 +42,10 @@ type Graph = BTreeMap<String, Vec<String>>;
 fn violations(graph: &Graph) -> Vec<String> {
     let forbidden = |package: &str, dependency: &str| match package {
         "prism-domain" => !PURE.contains(&dependency),
+        "prism-engine" => !FOR_LOOPS.contains(&dependency),
         "prism-app" | "prism-bench" | "xtask" => false,
         _ if package.starts_with("prism-") => {
-            dependency.starts_with("prism-infra-") || dependency == "prism-app"
+            dependency.starts_with("prism-") && !FOR_ADAPTERS.contains(&dependency)
         }
         _ => false,
     };
@@ -60,10 +77,13 @@ fn the_domain_is_pure_and_only_the_app_names_an_adapter() {
     let mut graph: Graph = metadata["packages"].as_array().unwrap().iter().map(package).collect();
     assert_eq!(violations(&graph), [""; 0]);
 
-    graph.get_mut("prism-domain").unwrap().push("tokio".into());
-    graph.get_mut("prism-infra-rpc").unwrap().push("prism-infra-postgres".into());
-    assert_eq!(
-        violations(&graph),
-        ["prism-domain -> tokio", "prism-infra-rpc -> prism-infra-postgres"]
-    );
+    let wrong = [
+        ("prism-domain", "tokio"),
+        ("prism-engine", "indicatif"),
+        ("prism-engine", "prism-infra-rpc"),
+        ("prism-infra-postgres", "prism-engine"),
+        ("prism-infra-rpc", "prism-infra-postgres"),
+    ];
+    wrong.iter().for_each(|(from, to)| graph.get_mut(*from).unwrap().push(to.to_string()));
+    assert_eq!(violations(&graph), wrong.map(|(from, to)| format!("{from} -> {to}")));
 }

@@ -13,7 +13,7 @@ fn each_package_has_the_files_that_it_embeds() {
     for (package, embedded) in [
         ("prism-infra-postgres", migrations.collect::<Vec<_>>()),
         ("prism-infra-http", under("src/page", &["page.html", "page.css", "page.js"])),
-        ("prism-app", under("src", &["commands/init.yaml", "config/prism.schema.json"])),
+        ("prism-app", under("src", &["commands/init.yaml"])),
     ] {
         let mut cargo = Command::new(env!("CARGO"));
         let output = cargo

@@ -6,15 +6,16 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use prism_domain::{BlockNumber, ports::NetworkRegistry};
+use prism_domain::{BlockNumber, internal::NetworkRegistry};
+use prism_engine::{Audit, Progress};
 use prism_testkit::{SimChain, SimNode};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::stored_network;
 use crate::{
-    Prism, audit::Audit, cli::DemoArgs, config::Config, error::Error, follow::Progress,
-    service::Service, storage::Storage, terminal::Terminal,
+    Prism, cli::DemoArgs, config::Config, error::Error, service::Service, storage::Storage,
+    terminal::Terminal,
 };
 
 const BLOCK_TIME: Duration = Duration::from_millis(700);
@@ -82,11 +83,9 @@ async fn show(
     let network = &config.networks[0];
     let stored = stored_network(&storage.database, &network.name).await?;
     let store = storage.database.chain(stored.spec.chain_id);
-    match Audit::new(&stored, prism.source_for(network)?, &*store, terminal)
-        .run(1..=end, &[])
-        .await?
-        .len()
-    {
+    let (source, on_progress) = (prism.source_for(network)?, &mut |_, _: &_| ());
+    let audit = Audit { network: &stored, source, store: &store, on_progress };
+    match audit.run(1..=end, &[]).await?.len() {
         0 => terminal.say(format_args!(
             "blocks stored: {end}; reorgs repaired: {}; the tables equal the chain",
             stored.position.epoch

@@ -4,17 +4,17 @@ use std::{
     path::Path,
 };
 
-use crate::{config::JSON_SCHEMA, error::Error, terminal::Terminal};
+use crate::{Prism, config::json_schema, error::Error, terminal::Terminal};
 
 /// The first line of the config points editors to it.
 const SCHEMA_FILE: &str = "prism.schema.json";
 
-pub(super) fn run(file: &Path, terminal: &Terminal) -> Result<(), Error> {
+pub(super) fn run(file: &Path, prism: &Prism, terminal: &Terminal) -> Result<(), Error> {
     let (name, schema) = (file.display(), file.with_file_name(SCHEMA_FILE));
     if !create(file, include_str!("init.yaml"))? {
         return Err(Error::Usage(format!("{name} exists, and was left as it is")));
     }
-    if create(&schema, JSON_SCHEMA)? {
+    if create(&schema, &format!("{:#}\n", json_schema(&prism.sink_types)))? {
         terminal.say(format_args!("wrote {}, for your editor", schema.display()));
     }
     terminal.say(format_args!(

@@ -16,7 +16,10 @@ mod verify;
 use std::io::{self, IsTerminal};
 
 use futures_util::FutureExt;
-use prism_domain::{Name, StoredNetwork, ports::NetworkRegistry};
+use prism_domain::{
+    Name,
+    internal::{NetworkRegistry, StoredNetwork, suggest},
+};
 use prism_infra_rpc::RpcConfig;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -24,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Prism,
     cli::{Cli, Command, Project},
-    config::{HttpUrl, JSON_SCHEMA, suggest},
+    config::{HttpUrl, json_schema},
     error::Error,
     storage::Storage,
     terminal::Terminal,
@@ -36,9 +39,9 @@ pub(crate) async fn dispatch(cli: Cli, prism: &Prism, terminal: &Terminal) -> Re
     let interruptible = match cli.command {
         Command::Run(args) => return run::run(args, prism, terminal, &stop).await,
         Command::Demo(args) => return demo::run(args, prism, terminal, &stop).await,
-        Command::Init { config } => return init::run(&config, terminal),
+        Command::Init { config } => return init::run(&config, prism, terminal),
         Command::Schema => {
-            terminal.say(JSON_SCHEMA.trim_end());
+            terminal.say(format_args!("{:#}", json_schema(&prism.sink_types)));
             return Ok(());
         }
         Command::Completions { shell } => {

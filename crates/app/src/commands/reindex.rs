@@ -1,9 +1,7 @@
-use prism_domain::ports::NetworkRegistry;
+use prism_domain::internal::{NetworkRegistry, suggest};
 
 use super::{confirm, stored_network};
-use crate::{
-    Prism, cli::ReindexArgs, config::suggest, error::Error, storage::Storage, terminal::Terminal,
-};
+use crate::{Prism, cli::ReindexArgs, error::Error, storage::Storage, terminal::Terminal};
 
 pub(super) async fn run(
     args: ReindexArgs,
@@ -35,7 +33,7 @@ pub(super) async fn run(
         )
         .await?;
     }
-    storage.database.chain(chain_id).register_contract(contract, true).await?;
+    storage.database.chain(chain_id).schema.register_contract(contract, true).await?;
     terminal.say(format_args!("`prism run` now indexes `{name}` from its start; `prism replay` sends its history to a stream"));
     Ok(())
 }

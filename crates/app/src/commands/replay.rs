@@ -1,7 +1,7 @@
-use prism_domain::ports::StreamRegistry;
+use prism_domain::internal::{StreamRegistry, suggest};
 
 use super::stored_network;
-use crate::{cli::ReplayArgs, config::suggest, error::Error, storage::Storage, terminal::Terminal};
+use crate::{cli::ReplayArgs, error::Error, storage::Storage, terminal::Terminal};
 
 /// A running relay loses its next compare-and-set, and reads the new cursor.
 pub(super) async fn run(

@@ -1,9 +1,7 @@
 use std::sync::Arc;
 
-use prism_domain::{
-    BatchLimits, BatchService, ReorgHandler, RollbackCause,
-    ports::{NetworkRegistry, StoreError},
-};
+use prism_domain::{ReorgHandler, RollbackCause, internal::NetworkRegistry, ports::StoreError};
+use prism_engine::{BatchLimits, BatchService};
 
 use super::{confirm, stored_network};
 use crate::{cli::RollbackArgs, error::Error, storage::Storage, terminal::Terminal};
@@ -47,8 +45,8 @@ pub(super) async fn run(
     }
 
     let store = storage.database.chain(network.spec.chain_id);
-    let batch = Arc::new(BatchService::new(store.clone(), BatchLimits::default()));
-    let handler = ReorgHandler::new(store.clone(), batch, store, None);
+    let batch = Arc::new(BatchService::new(store.writer, BatchLimits::default()));
+    let handler = ReorgHandler::new(store.blocks, batch, store.deleter, None);
     match handler.handle_reorg(fork_block, RollbackCause::Manual).await {
         Err(StoreError::Conflict) => nothing_to_do(),
         outcome => {

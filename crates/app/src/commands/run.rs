@@ -1,7 +1,5 @@
-use prism_domain::{
-    ChainId, Name,
-    ports::{ChainSource, NetworkRegistry},
-};
+use prism_domain::{ChainId, Name, internal::NetworkRegistry, ports::ChainSource};
+use prism_engine::{Backoff, Complaints};
 use prism_infra_rpc::{RpcConfig, RpcSource};
 use tokio_util::sync::CancellationToken;
 
@@ -11,7 +9,6 @@ use crate::{
     cli::RunArgs,
     config::{Config, Network},
     error::Error,
-    follow::{Backoff, Complaints},
     service::Service,
     storage::Storage,
     terminal::Terminal,
@@ -38,7 +35,7 @@ async fn prepare(args: RunArgs, prism: &Prism) -> Result<(Config, Storage), Erro
     let mut config = args.project.database_only()?;
     let mut network = Network::new(name_for(ChainId(0))?, rpc_flag(&args.rpc)?);
     network.rpc.skip_checks.extend(args.skip_checks);
-    network.start_block = args.from.unwrap_or_default();
+    network.start_block = args.from.map(|from| from.0).unwrap_or_default();
     network.end_block = args.to.map(|to| to.0);
     network.check().map_err(|invalid| Error::Usage(invalid.message))?;
 
@@ -72,6 +69,6 @@ async fn identify(rpc: &RpcConfig) -> Result<ChainId, Error> {
             }
             Err(_) => {}
         }
-        tokio::time::sleep(backoff.next()).await;
+        tokio::time::sleep(backoff.pause()).await;
     }
 }

@@ -1,21 +1,16 @@
 use std::sync::Arc;
 
 use prism_domain::{
-    Checkpoint, StoredNetwork,
-    ports::{ChainSource, NetworkRegistry},
+    internal::{Checkpoint, NetworkRegistry, StoredNetwork, suggest},
+    ports::ChainSource,
 };
+use prism_engine::{Audit, Findings, Tracked};
 use prism_infra_rpc::RpcSource;
 
 use super::{rpc_flag, stored_network};
 use crate::{
-    Prism,
-    audit::{Audit, Findings},
-    cli::VerifyArgs,
-    config::{Config, suggest},
-    contracts::Tracked,
-    error::Error,
-    storage::Storage,
-    terminal::Terminal,
+    Prism, cli::VerifyArgs, config::Config, display::audit_progress, error::Error,
+    storage::Storage, terminal::Terminal,
 };
 
 type Subject = (StoredNetwork, Arc<dyn ChainSource>, Vec<Tracked>);
@@ -42,7 +37,7 @@ pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) ->
         };
         compared = true;
         let store = storage.database.chain(network.spec.chain_id);
-        for Checkpoint { contract, fingerprint, .. } in store.checkpoints().await?.1 {
+        for Checkpoint { contract, fingerprint, .. } in store.coverage.checkpoints().await?.1 {
             match contracts.iter().find(|it| it.contract.name == contract) {
                 Some(tracked) if *tracked.fingerprint == *fingerprint => {}
                 Some(_) => {
@@ -57,10 +52,13 @@ pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) ->
             }
         }
         if args.recount_accounts {
-            store.recount_accounts().await?;
+            store.audit.recount_accounts().await?;
         }
-        let findings =
-            Audit::new(&network, source, &*store, terminal).run(first..=last, &contracts).await?;
+        let findings = {
+            let on_progress = &mut audit_progress(name, &(first..=last), terminal);
+            let audit = Audit { network: &network, source, store: &store, on_progress };
+            audit.run(first..=last, &contracts).await?
+        };
         if findings.is_empty() {
             terminal.say(format_args!("{name}: blocks {first} to {last} equal the chain"));
         }

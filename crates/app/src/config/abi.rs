@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use alloy_json_abi::{Event, EventParam, Param};
-use prism_domain::EventChoice;
+use prism_domain::internal::EventChoice;
 use serde::Deserialize;
 use serde_json::{Map, Value, value::RawValue};
 

@@ -7,7 +7,12 @@ use std::{
     sync::Arc,
 };
 
-use prism_domain::{Address, ChainId, Contract, Emitters, Factory, Name};
+use prism_domain::{
+    Address, Name,
+    internal::{Contract, Emitters, Factory},
+};
+use prism_engine::{IndexedContract, SafeDistance};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
@@ -15,43 +20,23 @@ use super::{
     values::{BadValue, CheckedAddress, Number, Parsed},
 };
 
-#[derive(Debug, Clone)]
-pub(crate) struct IndexedContract {
-    pub definition: Arc<Contract>,
-    pub safe_distance: SafeDistance,
-}
+pub(super) struct DistanceRule(SafeDistance);
 
-/// How far to stay behind the head.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum SafeDistance {
-    Usual,
-    Blocks(u64),
-}
-
-impl SafeDistance {
-    pub(crate) fn on(self, chain_id: ChainId) -> u64 {
-        match self {
-            Self::Usual => chain_id.usual_safe_distance(),
-            Self::Blocks(blocks) => blocks,
-        }
-    }
-}
-
-impl FromStr for SafeDistance {
+impl FromStr for DistanceRule {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
         match (text.to_lowercase().as_str(), text.parse()) {
-            ("true" | "yes" | "on", _) => Ok(Self::Usual),
-            ("false" | "no" | "off", _) => Ok(Self::Blocks(0)),
-            (_, Ok(Number(blocks))) => Ok(Self::Blocks(blocks)),
+            ("true" | "yes" | "on", _) => Ok(Self(SafeDistance::Usual)),
+            ("false" | "no" | "off", _) => Ok(Self(SafeDistance::Blocks(0))),
+            (_, Ok(Number(blocks))) => Ok(Self(SafeDistance::Blocks(blocks))),
             _ => Err(BadValue("expected `true`, `false` or a number of blocks".into())),
         }
     }
 }
 
 /// A contract whose events get tables.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ContractSection {
     /// Its tables are named after this.
@@ -70,11 +55,11 @@ pub(super) struct ContractSection {
     /// The first block; absent means the network's.
     start_block: Option<u64>,
     /// Stay this many blocks behind the head; `true` is the chain's usual distance.
-    reorg_safe_distance: Option<Parsed<SafeDistance>>,
+    reorg_safe_distance: Option<Parsed<DistanceRule>>,
 }
 
 /// A contract that announces the contracts it creates.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct FactorySection {
     /// One address or many.
@@ -105,6 +90,7 @@ impl ContractSection {
                 let event = abi::declaration(&factory.event)
                     .map_err(|why| Invalid::new("factory.event", why))?;
                 let factory = Factory::new(
+                    &self.name.0,
                     addresses("factory.address", factory.address)?,
                     event,
                     &factory.parameter,
@@ -127,10 +113,9 @@ impl ContractSection {
         for other in
             networks.iter().flat_map(|network| &network.contracts).map(|other| &other.definition)
         {
-            let shares_table = other
-                .events
-                .iter()
-                .any(|theirs| definition.events.iter().any(|ours| ours.table() == theirs.table()));
+            let shares_table = other.events.iter().any(|theirs| {
+                definition.events.iter().any(|ours| ours.table.name == theirs.table.name)
+            });
             if shares_table || other.name == definition.name {
                 return Err(Invalid::new(
                     "name",
@@ -157,7 +142,7 @@ impl ContractSection {
             return Err(Invalid::new("start_block", "it is above the network's `end_block`"));
         }
         let safe_distance =
-            self.reorg_safe_distance.map_or(SafeDistance::Blocks(0), |distance| distance.0);
+            self.reorg_safe_distance.map_or(SafeDistance::Blocks(0), |distance| distance.0.0);
         networks[at]
             .contracts
             .push(IndexedContract { definition: Arc::new(definition), safe_distance });

@@ -1,17 +1,21 @@
 //! A stream's `filter`.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use prism_domain::{AddressSet, ArgCondition, ColumnType, Filter, Subscription, Table, U256};
+use prism_domain::{
+    U256,
+    internal::{AddressSet, ColumnType, Filter, Role, Table, Test, suggest},
+};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
 use super::{
-    Invalid, suggest,
+    Invalid, Network,
     values::{CheckedAddress, Number, Parsed, Wei, present},
 };
 
 /// Conditions that must all hold.
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Default, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct FilterSection {
     /// The token of a token transfer.
@@ -38,14 +42,15 @@ pub(super) struct FilterSection {
 }
 
 /// One value, a list, or `{ watchlist: name }`.
-enum Choices {
+pub(super) enum Choices {
     Listed(Vec<String>),
     Watchlist(String),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct WatchlistSection {
+pub(super) struct WatchlistSection {
+    /// A `watchlist` of the table `watched_addresses`.
     watchlist: String,
 }
 
@@ -104,66 +109,58 @@ impl Choices {
 }
 
 impl FilterSection {
-    pub(super) fn resolve(&self, subscription: &Subscription) -> Result<Filter, Invalid> {
-        use Table::{FailedTransactions, LargeTransfers, TokenTransfers, Transactions};
-        let (payments, transfers) =
-            (&[Transactions, FailedTransactions, LargeTransfers][..], &[TokenTransfers][..]);
-        let both = &[payments, transfers].concat()[..];
-        // For each field: whether it is set, and the tables that have it. None means contract events.
-        for (field, is_set, tables) in [
-            ("token_address", self.token_address.is_some(), transfers),
-            ("min_amount", self.min_amount.is_some(), transfers),
-            ("min_value", self.min_value.is_some(), payments),
-            ("from_address", self.from_address.is_some(), both),
-            ("to_address", self.to_address.is_some(), both),
-            ("contract_address", self.contract_address.is_some(), &[]),
-            ("args", !self.args.is_empty(), &[]),
-        ] {
-            let table = subscription
-                .tables
-                .iter()
-                .find(|table| !tables.contains(table))
-                .map(Table::to_string);
-            let contract = subscription
-                .events
-                .first()
-                .filter(|_| !tables.is_empty())
-                .map(|(name, _)| name.to_string());
-            if let Some(lacking) = table.or(contract).filter(|_| is_set) {
-                let message = format!(
-                    "`{lacking}` is included and has no such field; narrow `include`, or use two streams"
-                );
-                return Err(Invalid::new(&format!("filter.{field}"), message));
-            }
-        }
-        let addresses = |choices: &Option<Choices>, field| {
-            choices.as_ref().map(|it| it.addresses(&format!("filter.{field}"))).transpose()
-        };
-        let mut filter = Filter::default();
-        filter.token_address = addresses(&self.token_address, "token_address")?;
-        filter.from_address = addresses(&self.from_address, "from_address")?;
-        filter.to_address = addresses(&self.to_address, "to_address")?;
-        filter.contract_address = addresses(&self.contract_address, "contract_address")?;
-        filter.min_amount = self.min_amount.as_ref().map(|amount| amount.0.0);
-        filter.min_value = self.min_value.as_ref().map(|value| value.0.0);
-        for (name, choices) in &self.args {
-            filter.args.extend(
-                arg_condition(name, choices, subscription)?
-                    .map(|condition| (name.clone(), condition)),
+    pub(super) fn resolve(
+        &self,
+        tables: &[Arc<Table>],
+        network: &Network,
+    ) -> Result<Filter, Invalid> {
+        let require = |field: &str, has: &dyn Fn(&Table) -> bool| {
+            let Some(table) = tables.iter().find(|table| !has(table)) else { return Ok(()) };
+            let name = table.contract().map_or(&*table.name, |contract| contract.as_str());
+            let why = format!(
+                "`{name}` is included and has no such field; narrow `include`, or use two streams"
             );
+            Err(Invalid::new(&format!("filter.{field}"), why))
+        };
+        let mut tests = Vec::new();
+        for (field, role, least) in [
+            ("min_amount", Role::Amount, self.min_amount.as_ref().map(|amount| amount.0.0)),
+            ("min_value", Role::NativeValue, self.min_value.as_ref().map(|value| value.0.0)),
+        ] {
+            let Some(least) = least else { continue };
+            require(field, &|table| table.column(&role).is_some())?;
+            tests.push((role, Test::AtLeast(least)));
         }
-        Ok(filter)
+        for (field, role, choices) in [
+            ("token_address", Role::Token, &self.token_address),
+            ("from_address", Role::Sender, &self.from_address),
+            ("to_address", Role::Recipient, &self.to_address),
+            ("contract_address", Role::Emitter, &self.contract_address),
+        ] {
+            let Some(choices) = choices else { continue };
+            require(field, &|table| table.column(&role).is_some())?;
+            tests.push((role, Test::In(choices.addresses(&format!("filter.{field}"))?)));
+        }
+        for (name, choices) in &self.args {
+            require("args", &|table| table.contract().is_some())?;
+            let test = argument_test(name, choices, tables, network)?;
+            tests.extend(test.map(|test| (Role::Argument(name.clone()), test)));
+        }
+        Ok(Filter(tests))
     }
 }
 
-fn arg_condition(
+fn argument_test(
     name: &str,
     choices: &Choices,
-    subscription: &Subscription,
-) -> Result<Option<ArgCondition>, Invalid> {
+    tables: &[Arc<Table>],
+    network: &Network,
+) -> Result<Option<Test>, Invalid> {
     let key = &format!("filter.args.{name}");
     let mut parameters = Vec::new();
-    for (contract, event) in &subscription.events {
+    let contracts = network.contracts.iter().map(|it| &it.definition);
+    let events = contracts.flat_map(|it| it.events.iter().map(|event| (&it.name, event)));
+    for (contract, event) in events.filter(|(_, event)| tables.contains(&event.table)) {
         let names: Vec<_> = event.parameters().iter().map(|parameter| parameter.name()).collect();
         let lacking = || {
             Invalid::new(
@@ -191,7 +188,7 @@ fn arg_condition(
         ));
     }
     Ok(Some(match (first.column_type(), choices) {
-        (ColumnType::Address, _) => ArgCondition::Addresses(choices.addresses(key)?),
+        (ColumnType::Address, _) => Test::In(choices.addresses(key)?),
         (_, Choices::Watchlist(_)) => {
             return Err(Invalid::new(key, "a watchlist holds addresses, and this is no address"));
         }
@@ -202,7 +199,7 @@ fn arg_condition(
                     .find_map(|it| it.parse(text))
                     .ok_or_else(|| format!("expected a {}", first.solidity_type()))
             };
-            ArgCondition::OneOf(Choices::values(list, key, parse)?)
+            Test::OneOf(Choices::values(list, key, parse)?)
         }
     }))
 }

@@ -5,8 +5,7 @@ mod contract;
 mod files;
 mod filter;
 mod network;
-#[cfg(test)]
-mod schema_tests;
+mod schema;
 mod sinks;
 mod stream;
 #[cfg(test)]
@@ -22,19 +21,18 @@ use std::{
 };
 
 use contract::ContractSection;
-pub(crate) use contract::IndexedContract;
 pub(crate) use network::Network;
 use network::NetworkSection;
-use prism_domain::SecretUrl;
+use prism_domain::{SecretUrl, internal::suggest};
+pub(crate) use schema::json_schema;
+use schemars::JsonSchema;
 use serde::Deserialize;
 pub use sinks::SinkContext;
 pub(crate) use sinks::SinkTypes;
 pub(crate) use stream::Stream;
 use values::{BadValue, ListenAddress, Parsed};
-pub(crate) use values::{DatabaseUrl, HttpUrl, Number, StartBlock, suggest};
+pub(crate) use values::{DatabaseUrl, HttpUrl, Number, StartRule};
 use yaml::{Mistake, Node, Variables};
-
-pub(crate) const JSON_SCHEMA: &str = include_str!("prism.schema.json");
 
 const DATABASE_URL: &str = "DATABASE_URL";
 const API_LISTEN: &str = "PRISM_API_LISTEN";
@@ -92,7 +90,7 @@ impl Invalid {
 }
 
 /// prism's config.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ConfigFile {
     #[serde(default)]
@@ -104,6 +102,7 @@ struct ConfigFile {
     contracts: Vec<ContractSection>,
     /// Where messages go.
     #[serde(default, rename = "streams")]
+    #[schemars(with = "Vec<stream::StreamSection>")]
     _streams: Vec<serde::de::IgnoredAny>,
     #[serde(default)]
     on_reorg: OnReorg,
@@ -112,23 +111,24 @@ struct ConfigFile {
 }
 
 /// The read API, the metrics and the status page.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ApiSection {
     /// Absent: `PRISM_API_LISTEN`, or 127.0.0.1:3000, or a free port if that is taken.
     pub listen: Option<Parsed<ListenAddress>>,
     /// When set, a bearer token guards everything but /health and /ready.
+    #[schemars(with = "Option<String>")]
     pub token: Option<prism_domain::Secret>,
 }
 
 /// What to run after a rollback, before indexing resumes.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct OnReorg {
     /// A program and its arguments. It gets the reorg message on standard input.
     #[serde(default)]
     pub command: Vec<String>,
-    /// How long each callback may take.
+    /// How long each callback may take. Absent: 30000.
     timeout_ms: Option<std::num::NonZeroU32>,
 }
 
@@ -139,12 +139,12 @@ impl OnReorg {
 }
 
 /// Where the data is kept.
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Default, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct DatabaseSection {
     /// Absent: `DATABASE_URL`, or else a private PostgreSQL.
     url: Option<Parsed<DatabaseUrl>>,
-    /// The schema for prism's tables.
+    /// The schema for prism's tables. Absent: `public`.
     schema: Option<String>,
 }
 

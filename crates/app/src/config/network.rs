@@ -1,72 +1,53 @@
 //! An entry of `networks`.
 
-use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
+use std::{
+    collections::BTreeMap,
+    num::NonZeroU32,
+    ops::{Deref, DerefMut},
+    time::Duration,
+};
 
-use prism_domain::{BlockNumber, ChainId, Finality, IndexSettings, Name, Secret, SecretUrl};
+use prism_domain::{
+    ChainId, Name, Secret, SecretUrl,
+    internal::{ACCOUNTS, IndexSettings},
+};
+use prism_engine::{NetworkSettings, StartBlock};
 use prism_infra_rpc::{Check, EndpointConfig, Integrity, RpcConfig};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
 use super::{
-    IndexedContract, Invalid,
-    values::{FinalityRule, HttpUrl, Parsed, SocketUrl, StartBlock, Wei},
+    Invalid,
+    values::{FinalityRule, HttpUrl, IndexEntry, Parsed, SocketUrl, StartRule, Wei},
 };
 
 const MAX_WINDOW: u64 = 100_000;
 
+/// A network's settings, and where its chain is reached.
 #[derive(Debug, Clone)]
 pub(crate) struct Network {
-    pub name: Name,
+    pub settings: NetworkSettings,
     pub rpc: RpcConfig,
     pub ws: Option<SecretUrl>,
     pub reth: Option<SecretUrl>,
-    pub chain_id: Option<ChainId>,
-    pub start_block: StartBlock,
-    pub end_block: Option<BlockNumber>,
-    /// `None` paces the polls by the chain's block times.
-    pub poll_interval: Option<Duration>,
-    pub index: IndexSettings,
-    pub finality: Finality,
-    pub handles_reorgs: bool,
-    pub window_size: u64,
-    pub max_reorg_depth: Option<u64>,
-    pub contracts: Vec<IndexedContract>,
 }
 
-impl Network {
-    /// The defaults.
-    pub(crate) fn new(name: Name, rpc: RpcConfig) -> Self {
-        Self {
-            name,
-            rpc,
-            ws: None,
-            reth: None,
-            chain_id: None,
-            start_block: StartBlock::Latest,
-            end_block: None,
-            poll_interval: None,
-            index: IndexSettings::default(),
-            finality: Finality::Auto,
-            handles_reorgs: true,
-            window_size: 256,
-            max_reorg_depth: None,
-            contracts: Vec::new(),
-        }
-    }
+impl Deref for Network {
+    type Target = NetworkSettings;
 
-    /// How many blocks to stay behind the head.
-    pub(crate) fn trail(&self, chain_id: ChainId) -> u64 {
-        let largest = self
-            .contracts
-            .iter()
-            .map(|contract| contract.safe_distance.on(chain_id))
-            .max()
-            .filter(|distance| *distance > 0);
-        if self.handles_reorgs { 0 } else { largest.unwrap_or(chain_id.usual_safe_distance()) }
+    fn deref(&self) -> &NetworkSettings {
+        &self.settings
+    }
+}
+
+impl DerefMut for Network {
+    fn deref_mut(&mut self) -> &mut NetworkSettings {
+        &mut self.settings
     }
 }
 
 /// A chain to follow.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct NetworkSection {
     /// Its name in commands, routes and messages.
@@ -84,22 +65,24 @@ pub(super) struct NetworkSection {
     /// Checked against every endpoint, and against the stored one.
     chain_id: Option<u64>,
     /// `latest` or a number; used on an empty store only.
-    start_block: Option<Parsed<StartBlock>>,
+    start_block: Option<Parsed<StartRule>>,
     /// The last block to store.
     end_block: Option<u64>,
-    /// How often to ask for the head.
+    /// How often to ask for the head. Absent: by the chain's block times.
     poll_interval_ms: Option<NonZeroU32>,
-    /// The deadline of a small call; a large one gets twice that.
+    /// The deadline of a small call; a large one gets twice that. Absent: 4000.
     request_timeout_ms: Option<NonZeroU32>,
     /// A cap for each endpoint.
     max_requests_per_second: Option<NonZeroU32>,
-    /// The tables to fill.
-    index: Option<Vec<Indexed>>,
-    /// A transfer of more than this is large, as in `1 ether`.
+    /// The tables to fill. `[]` keeps contract events only.
+    index: Option<Vec<Parsed<IndexEntry>>>,
+    /// A transfer of more than this is large, as in `1 ether`, the default.
     large_transfer_threshold: Option<Parsed<Wei>>,
     /// `auto`, `finalized`, `safe` or a number of blocks.
     finality: Option<Parsed<FinalityRule>>,
     /// How strictly receipts are checked.
+    #[schemars(schema_with = "super::schema::integrity")]
+    #[serde(default)]
     integrity: Option<Integrity>,
     /// The integrity checks to turn off.
     #[serde(default)]
@@ -108,34 +91,26 @@ pub(super) struct NetworkSection {
     reorg_handling: ReorgSection,
 }
 
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "snake_case")]
-enum Indexed {
-    Transactions,
-    TokenTransfers,
-    Accounts,
-    Logs,
-}
-
 /// What to do when the chain forks.
-#[derive(Deserialize, Default)]
+#[derive(Deserialize, Default, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ReorgSection {
     /// `false` trails the head by the largest safe distance, and halts on a fork.
     enabled: Option<bool>,
-    /// How many block hashes are kept in memory.
+    /// How many block hashes are kept in memory. Absent: 256.
     window_size: Option<NonZeroU32>,
     /// A deeper fork halts the network.
     max_reorg_depth: Option<u64>,
 }
 
 /// A URL, or a URL with headers of its own.
-struct Endpoint(DetailedEndpoint);
+pub(super) struct Endpoint(DetailedEndpoint);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct DetailedEndpoint {
+pub(super) struct DetailedEndpoint {
     url: Parsed<HttpUrl>,
+    /// For this endpoint alone.
     #[serde(default)]
     headers: BTreeMap<String, String>,
 }
@@ -183,23 +158,18 @@ impl NetworkSection {
         rpc.skip_checks = self.skip_checks.into_iter().map(|check| check.0).collect();
         rpc.timeout = self.request_timeout_ms.map_or(rpc.timeout, milliseconds);
 
-        let defaults = Network::new(self.name.0, rpc);
-        let mut index = defaults.index;
-        if let Some(tables) = self.index {
-            index.transactions = tables.contains(&Indexed::Transactions);
-            index.token_transfers = tables.contains(&Indexed::TokenTransfers);
-            index.accounts = tables.contains(&Indexed::Accounts);
-            index.logs = tables.contains(&Indexed::Logs);
-        }
-        if let Some(Parsed(Wei(threshold))) = self.large_transfer_threshold {
-            index.large_transfer_threshold = threshold;
-        }
+        let defaults = NetworkSettings::new(self.name.0);
+        let entries: Option<Vec<_>> =
+            self.index.map(|list| list.iter().map(|entry| entry.0.0).collect());
+        let threshold = self.large_transfer_threshold.map(|wei| wei.0.0);
+        let index = IndexSettings::new(
+            entries.as_ref().unwrap_or(&defaults.index.entries),
+            threshold.unwrap_or(defaults.index.large_transfer_threshold),
+        );
         let reorgs = self.reorg_handling;
-        let network = Network {
-            ws: self.ws.map(|url| url.0.0),
-            reth: self.reth.map(|url| url.0.0),
+        let settings = NetworkSettings {
             chain_id: self.chain_id.map(ChainId),
-            start_block: self.start_block.map_or(defaults.start_block, |start| start.0),
+            start_block: self.start_block.map_or(defaults.start_block, |start| start.0.0),
             end_block: self.end_block,
             poll_interval: self.poll_interval_ms.map(milliseconds),
             index,
@@ -209,13 +179,20 @@ impl NetworkSection {
             max_reorg_depth: reorgs.max_reorg_depth,
             ..defaults
         };
+        let [ws, reth] = [self.ws, self.reth].map(|url| url.map(|url| url.0.0));
+        let network = Network { settings, rpc, ws, reth };
         network.check().map(|()| network)
     }
 }
 
 impl Network {
+    /// With the defaults.
+    pub(crate) fn new(name: Name, rpc: RpcConfig) -> Self {
+        Self { settings: NetworkSettings::new(name), rpc, ws: None, reth: None }
+    }
+
     pub(crate) fn check(&self) -> Result<(), Invalid> {
-        if self.index.accounts && !self.index.transactions {
+        if self.index.has(ACCOUNTS) && !self.index.has("transactions") {
             return Err(Invalid::new(
                 "index",
                 "`accounts` counts over `transactions`; add that too",

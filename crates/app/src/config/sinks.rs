@@ -4,11 +4,13 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use prism_domain::{
     Name,
+    internal::suggest,
     ports::{Sink, SinkError},
 };
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::{DeserializeOwned, Error};
 
-use super::{Mistake, Node, suggest};
+use super::{Mistake, Node};
 
 /// Each is a cargo feature of the same name.
 const BUILT_IN: [&str; 6] = ["webhook", "kafka", "sns", "redis", "rabbitmq", "csv"];
@@ -26,7 +28,11 @@ pub struct SinkContext<'a> {
 type Maker = dyn Fn(&Node, SinkContext) -> Result<Arc<dyn Sink>, Mistake> + Send + Sync;
 
 #[derive(Clone, Default)]
-pub(crate) struct SinkTypes(BTreeMap<String, Arc<Maker>>);
+pub(crate) struct SinkTypes {
+    makers: BTreeMap<String, Arc<Maker>>,
+    /// Of the keys of those that have one.
+    pub(super) schemas: BTreeMap<String, fn(&mut SchemaGenerator) -> Schema>,
+}
 
 impl SinkTypes {
     pub(crate) fn add<Options: DeserializeOwned, S: Sink + 'static>(
@@ -37,11 +43,23 @@ impl SinkTypes {
         let maker = move |keys: &Node, context: SinkContext| {
             Ok(Arc::new(make(Options::deserialize(keys)?, context).map_err(Mistake::custom)?) as _)
         };
-        self.0.insert(name.to_lowercase(), Arc::new(maker));
+        self.makers.insert(name.to_lowercase(), Arc::new(maker));
+        self.schemas.remove(&name.to_lowercase());
+    }
+
+    /// Also adds its keys to the config's JSON Schema.
+    #[allow(dead_code, reason = "every sink is a feature")]
+    pub(crate) fn add_described<Options: DeserializeOwned + JsonSchema, S: Sink + 'static>(
+        &mut self,
+        name: &str,
+        make: impl Fn(Options, SinkContext) -> Result<S, SinkError> + Send + Sync + 'static,
+    ) {
+        self.add(name, make);
+        self.schemas.insert(name.to_owned(), Options::json_schema);
     }
 
     pub(super) fn names(&self) -> Vec<&String> {
-        self.0.keys().collect()
+        self.makers.keys().collect()
     }
 
     pub(super) fn make(
@@ -50,7 +68,7 @@ impl SinkTypes {
         keys: &Node,
         context: SinkContext,
     ) -> Result<Arc<dyn Sink>, Mistake> {
-        let message = match self.0.get(name) {
+        let message = match self.makers.get(name) {
             Some(make) => return make(keys, context),
             None if BUILT_IN.contains(&name) => format!(
                 "this prism was built without the `{name}` feature; install it with `--features {name}`"

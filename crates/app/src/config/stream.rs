@@ -1,13 +1,19 @@
 //! An entry of `streams`.
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{collections::BTreeSet, fmt, path::Path, sync::Arc};
 
-use prism_domain::{Delivery, Name, StreamStart, Subscription, Table, ports::Sink};
+use prism_domain::{
+    Name,
+    internal::{BUILT_IN, Delivery, StreamStart, Subscription, Table, suggest},
+    ports::Sink,
+};
+use prism_engine::StartBlock;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Invalid, Mistake, Network, Node, SinkContext, SinkTypes, StartBlock, filter::FilterSection,
-    find_network, suggest, values::Parsed,
+    Invalid, Mistake, Network, Node, SinkContext, SinkTypes, StartRule, filter::FilterSection,
+    find_network, values::Parsed,
 };
 
 /// Any other key is its sink's.
@@ -37,7 +43,7 @@ impl fmt::Debug for Stream {
 }
 
 /// A destination, and what to send there.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub(super) struct StreamSection {
     /// The key of its cursors; absent means the type.
     name: Option<Parsed<Name>>,
@@ -55,60 +61,42 @@ pub(super) struct StreamSection {
     #[serde(default)]
     filter: FilterSection,
     /// `latest` or a number; absent means all stored history.
-    start_block: Option<Parsed<StartBlock>>,
+    start_block: Option<Parsed<StartRule>>,
 }
 
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize, PartialEq, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum DeliveryWord {
     Instant,
     Finalized,
 }
 
-/// Adds what `name` stands for on `network`. Returns whether that is anything.
-fn include(subscription: &mut Subscription, network: &Network, name: &str) -> bool {
-    if let Some(table) =
-        Table::ALL.into_iter().find(|table| table.as_str() == name && network.index.fills(*table))
-    {
-        subscription.tables.insert(table);
-        return true;
-    }
-    let (contract, event) =
-        name.split_once('.').map_or((name, None), |(contract, event)| (contract, Some(event)));
-    let mut found = false;
-    for definition in
-        network.contracts.iter().map(|it| &it.definition).filter(|it| it.name.as_str() == contract)
-    {
-        for chosen in
-            definition.events.iter().filter(|it| event.is_none_or(|event| it.name() == event))
-        {
-            found = true;
-            if !subscription.events.iter().any(|(_, known)| known == chosen) {
-                subscription.events.push((definition.name.clone(), chosen.clone()));
-            }
+/// Each name that `include` may have on `network`, with a table that it stands for.
+fn includable(network: &Network) -> Vec<(String, Arc<Table>)> {
+    let mut names: Vec<_> =
+        network.index.tables().map(|it| (it.name.clone(), it.clone())).collect();
+    for contract in network.contracts.iter().map(|it| &it.definition) {
+        for event in &contract.events {
+            let spellings =
+                [contract.name.to_string(), format!("{}.{}", contract.name, event.name())];
+            names.extend(spellings.map(|name| (name, event.table.clone())));
         }
     }
-    found
+    names
 }
 
-fn includable(networks: &[&Network]) -> Vec<String> {
-    let of_network = |network: &&Network| {
-        let tables = Table::ALL
-            .into_iter()
-            .filter(|table| network.index.fills(*table))
-            .map(|table| table.to_string());
-        let contracts = network.contracts.iter().map(|contract| &contract.definition);
-        let events = contracts
-            .clone()
-            .flat_map(|it| it.events.iter().map(|event| format!("{}.{}", it.name, event.name())));
-        tables.chain(contracts.map(|it| it.name.to_string())).chain(events).collect::<Vec<_>>()
-    };
-    networks
+/// Adds the tables that `name` stands for. Returns whether there are any.
+fn include(tables: &mut Vec<Arc<Table>>, includable: &[(String, Arc<Table>)], name: &str) -> bool {
+    let is_built_in = includable.iter().any(|(known, it)| known == name && it.contract().is_none());
+    let named = includable
         .iter()
-        .flat_map(of_network)
-        .collect::<std::collections::BTreeSet<_>>()
-        .into_iter()
-        .collect()
+        .filter(|(known, it)| known == name && it.contract().is_none() == is_built_in);
+    for (_, table) in named.clone() {
+        if !tables.iter().any(|known| Arc::ptr_eq(known, table)) {
+            tables.push(table.clone());
+        }
+    }
+    named.count() > 0
 }
 
 impl Stream {
@@ -145,10 +133,10 @@ impl StreamSection {
             Delivery::Instant
         };
         common.notify_finalized = self.notify_finalized.unwrap_or_default();
-        common.start = match self.start_block {
+        common.start = match self.start_block.as_ref().map(|start| start.0.0) {
             None => StreamStart::Earliest,
-            Some(Parsed(StartBlock::Latest)) => StreamStart::Latest,
-            Some(Parsed(StartBlock::At(block))) => StreamStart::At(block),
+            Some(StartBlock::Latest) => StreamStart::Latest,
+            Some(StartBlock::At(block)) => StreamStart::At(block),
         };
         for name in self.networks.iter().flatten() {
             find_network(all, name).map_err(|why| Invalid::new("networks", why))?;
@@ -160,26 +148,26 @@ impl StreamSection {
         };
         let networks: Vec<_> = all.iter().filter(is_chosen).collect();
         let mut subscriptions = vec![common; networks.len()];
+        let includable: Vec<_> = networks.iter().map(|network| includable(network)).collect();
 
         let contracts = networks
             .iter()
             .flat_map(|network| &network.contracts)
             .map(|contract| contract.definition.name.to_string());
-        let defaults = [Table::TokenTransfers, Table::LargeTransfers]
-            .map(|table| table.to_string())
-            .into_iter()
-            .chain(contracts);
+        let defaults =
+            ["token_transfers", "large_transfers"].map(String::from).into_iter().chain(contracts);
         for (position, name) in
             self.include.clone().unwrap_or_else(|| defaults.collect()).iter().enumerate()
         {
             let hits = subscriptions
                 .iter_mut()
-                .zip(&networks)
-                .map(|(subscription, network)| include(subscription, network, name));
+                .zip(&includable)
+                .map(|(subscription, known)| include(&mut subscription.tables, known, name));
             if hits.filter(|hit| *hit).count() == 0 && self.include.is_some() {
-                let advice = match Table::ALL.iter().any(|table| table.as_str() == name) {
+                let known: BTreeSet<_> = includable.iter().flatten().map(|it| &it.0).collect();
+                let advice = match Table::built_in(name).is_some() {
                     true => "see their `index`".to_owned(),
-                    false => suggest(name, &includable(&networks)),
+                    false => suggest(name, &Vec::from_iter(known)),
                 };
                 return Err(Invalid::new(
                     &format!("include[{position}]"),
@@ -190,11 +178,11 @@ impl StreamSection {
         let mut resolved = Vec::new();
         for (network, mut subscription) in networks.iter().zip(subscriptions) {
             // `include: []` asks for reorg and finality messages alone.
-            if !subscription.tables.is_empty()
-                || !subscription.events.is_empty()
-                || self.include.as_ref().is_some_and(Vec::is_empty)
-            {
-                subscription.filter = self.filter.resolve(&subscription)?;
+            if !subscription.tables.is_empty() || self.include.as_ref().is_some_and(Vec::is_empty) {
+                let rank =
+                    |table: &_| BUILT_IN.iter().position(|it| it == table).unwrap_or(usize::MAX);
+                subscription.tables.sort_by_key(rank);
+                subscription.filter = self.filter.resolve(&subscription.tables, network)?;
                 resolved.push((network.name.clone(), subscription));
             }
         }

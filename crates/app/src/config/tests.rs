@@ -11,8 +11,8 @@ fn parse(text: &str) -> Result<Config, String> {
 fn a_network_needs_only_its_name_and_rpc() {
     let config = parse("networks: [{name: a, rpc: 'http://localhost:1'}]").unwrap();
     let network = &config.networks[0];
-    assert_eq!((network.start_block, network.window_size), (StartBlock::Latest, 256));
-    assert_eq!(network.index.tables(), ["transactions", "token_transfers", "accounts"]);
+    assert_eq!((network.start_block, network.window_size), (prism_engine::StartBlock::Latest, 256));
+    assert_eq!(network.index.entries, ["transactions", "token_transfers", "accounts"]);
     assert_eq!((config.database_url, config.schema.as_str()), (None, "public"));
 }
 
@@ -243,7 +243,7 @@ fn an_abi_is_read_however_it_was_saved() {
             Config::parse(text, folder.path(), &Variables::new(), &SinkTypes::default()).unwrap();
         let event = &config.networks[0].contracts[0].definition.events[0];
         assert_eq!(
-            (event.table(), event.signature()),
+            (&*event.table.name, event.signature()),
             ("pool_swap", "event Swap(address indexed to, tuple(int24 size)[] legs)")
         );
     }

@@ -2,7 +2,11 @@
 
 use std::{fmt::Display, str::FromStr};
 
-use prism_domain::{Address, BlockNumber, Finality, FinalityTag, SecretUrl, U256};
+use prism_domain::{
+    Address, FinalityTag, SecretUrl, U256,
+    internal::{Finality, IndexSettings, suggest},
+};
+use prism_engine::StartBlock;
 use serde::{Deserialize, Deserializer, de::Error};
 
 /// The text is not the kind of value that its key takes.
@@ -121,23 +125,33 @@ pub(super) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(input).map(Some)
 }
 
-/// Where to begin.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum StartBlock {
-    #[default]
-    Latest,
-    At(BlockNumber),
-}
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct StartRule(pub StartBlock);
 
-impl FromStr for StartBlock {
+impl FromStr for StartRule {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
         match text.parse() {
-            Ok(Number(number)) => Ok(Self::At(number)),
-            Err(_) if text.eq_ignore_ascii_case("latest") => Ok(Self::Latest),
+            Ok(Number(number)) => Ok(Self(StartBlock::At(number))),
+            Err(_) if text.eq_ignore_ascii_case("latest") => Ok(Self(StartBlock::Latest)),
             Err(_) => expected("`latest` or a block number, such as 19000000 or 19_000_000"),
         }
+    }
+}
+
+/// An entry of a network's `index`.
+pub(super) struct IndexEntry(pub &'static str);
+
+impl FromStr for IndexEntry {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let known = IndexSettings::known_entries();
+        let found = known.iter().find(|entry| entry.eq_ignore_ascii_case(text));
+        found
+            .map(|it| Self(it))
+            .ok_or_else(|| BadValue(format!("unknown value; {}", suggest(text, &known))))
     }
 }
 
@@ -198,19 +212,6 @@ url_with_scheme! {
     HttpUrl: "http" or "https";
     SocketUrl: "ws" or "wss";
     DatabaseUrl: "postgres" or "postgresql";
-}
-
-/// The end of a message about `found`, which is none of `known`.
-pub(crate) fn suggest(found: &str, known: &[impl AsRef<str>]) -> String {
-    let known: Vec<_> = known.iter().map(AsRef::as_ref).collect();
-    let found: String = found.to_lowercase().chars().take(100).collect();
-    let scored =
-        known.iter().map(|name| (strsim::jaro_winkler(&found, &name.to_lowercase()), name));
-    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((likeness, name)) if likeness > 0.8 => format!("did you mean `{name}`?"),
-        Some(_) => format!("expected one of `{}`", known.join("`, `")),
-        None => "there is none to choose from".to_owned(),
-    }
 }
 
 #[cfg(test)]

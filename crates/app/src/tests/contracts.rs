@@ -1,6 +1,6 @@
 //! Contract events, by both ways of getting logs.
 
-use prism_domain::{Activity, Address, B256, RollbackCause, U256, ports::StoreError};
+use prism_domain::{Address, B256, RollbackCause, U256, internal::Activity, ports::StoreError};
 use prism_testkit::{SimChain, SimEvent, SimTx, Tables, Traffic};
 use serde_json::Value;
 
@@ -58,7 +58,7 @@ async fn with_events_only_headers_a_window_below_the_final_one_are_left_out() {
 
     story.node.update(|chain| chain.reorg(20, 22));
     assert_events(&mut story, Coin, 0, 0).await;
-    story.store().delete_above_block(100, RollbackCause::Manual).await.unwrap();
+    story.store().deleter.delete_above_block(100, RollbackCause::Manual).await.unwrap();
     assert_events(&mut story, Coin, 0, 0).await;
 }
 
@@ -114,13 +114,14 @@ async fn a_changed_definition_is_refused_until_it_is_reindexed() {
     story.settle().await;
     let mut changed = (*story.config.networks[0].contracts[0].definition).clone();
     changed.start_block = Some(12);
-    let Err(StoreError::Refused(message)) = story.store().register_contract(&changed, false).await
+    let Err(StoreError::Refused(message)) =
+        story.store().schema.register_contract(&changed, false).await
     else {
         panic!("it was accepted")
     };
     assert!(message.contains("`prism reindex --contract Any`"), "{message}");
 
-    story.store().register_contract(&changed, true).await.unwrap();
+    story.store().schema.register_contract(&changed, true).await.unwrap();
     story.reconfigure("", &format!("contracts: [{}]", Any.config("start_block: 12"))).await;
     assert_events(&mut story, Any, 12, 0).await;
     assert_eq!(story.db.reorgs().await, "");
@@ -129,14 +130,14 @@ async fn a_changed_definition_is_refused_until_it_is_reindexed() {
 #[tokio::test]
 async fn misfits_are_kept_and_counted_and_roll_back_with_everything_else() {
     let mut story = indexing(chain(40), "", Any, "").await;
-    let tally = "SELECT undecoded_logs || ' ' || (SELECT count(*) FROM raw_logs WHERE reason LIKE 'it has 4 topics%') FROM contracts";
+    let counts = "SELECT undecoded_logs || ' ' || (SELECT count(*) FROM raw_logs WHERE reason LIKE 'it has 4 topics%') FROM contracts";
     for _ in 0..2 {
         story.settle().await;
         let nfts = Tables::expected(story.node.chain().blocks())
             .rows("token_transfers")
             .filter(|row| row["standard"] == "erc721")
             .count();
-        assert_eq!(story.db.text(tally).await, format!("{nfts} {nfts}"));
+        assert_eq!(story.db.text(counts).await, format!("{nfts} {nfts}"));
         story.node.update(|chain| chain.reorg(30, 31));
     }
 
@@ -269,10 +270,9 @@ async fn a_wrong_hash_of_a_final_block_is_reported_and_goes_with_a_reindex() {
     story.settle().await;
     story.db.execute("UPDATE event_blocks SET block_hash = sha256(block_hash); UPDATE contracts SET next_block = 0; TRUNCATE events.any_transfer, raw_logs").await;
     assert!(
-        story.contracts[0]
-            .step()
+        story
+            .backfill_step()
             .await
-            .0
             .trouble
             .unwrap()
             .reason
@@ -281,6 +281,7 @@ async fn a_wrong_hash_of_a_final_block_is_reported_and_goes_with_a_reindex() {
     );
     story
         .store()
+        .schema
         .register_contract(&story.config.networks[0].contracts[0].definition, true)
         .await
         .unwrap();

@@ -1,6 +1,6 @@
 //! Which blocks are called final.
 
-use prism_domain::{Activity, RollbackCause};
+use prism_domain::{RollbackCause, internal::Activity};
 use prism_testkit::{Effect, Fault, SimNode, Traffic};
 
 use super::{
@@ -111,7 +111,7 @@ async fn only_a_manual_rollback_lowers_the_marker() {
     story.converge().await;
     assert_eq!(story.finalized().await, "20");
 
-    story.store().delete_above_block(5, RollbackCause::Manual).await.unwrap();
+    story.store().deleter.delete_above_block(5, RollbackCause::Manual).await.unwrap();
     assert_eq!(story.finalized().await, "5");
     finalized_at(&mut story, 12).await;
 }
@@ -143,7 +143,7 @@ const SKIPPING: &str = "index: [], reorg_handling: { window_size: 30 }";
 async fn assert_final_is_final(story: &Story) {
     let (chain, finalized) = (story.node.chain(), story.follower.position().unwrap().finalized);
     assert!(finalized <= chain.finalized, "{finalized:?} is final too soon");
-    for block in story.store().hashes(0..=finalized.unwrap_or(0)).await.unwrap() {
+    for block in story.store().blocks.hashes(0..=finalized.unwrap_or(0)).await.unwrap() {
         assert_eq!(block.hash, chain.block(block.number).unwrap().hash, "{block} is an orphan");
     }
 }

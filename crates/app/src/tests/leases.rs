@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use prism_domain::{
-    Activity, ChainId, Duty, RollbackCause,
-    ports::{NetworkRegistry, StoreError},
+    ChainId, RollbackCause,
+    internal::{Activity, Duty, NetworkRegistry},
+    ports::StoreError,
 };
 use prism_infra_postgres::Database;
 
@@ -25,7 +26,7 @@ async fn nothing_is_read_or_written_under_a_lease_that_has_ended() {
     assert_eq!(lease.owner, first.id());
     let (store, roll_back) = (first.under(lease), RollbackCause::Manual);
     let chain = store.chain(ChainId(31337));
-    chain.delete_above_block(9, roll_back).await.unwrap();
+    chain.deleter.delete_above_block(9, roll_back).await.unwrap();
 
     story.db.execute("UPDATE instances SET checked_in_at = 'epoch' WHERE label = '1'").await;
     second.evict_absent().await.unwrap();
@@ -34,9 +35,9 @@ async fn nothing_is_read_or_written_under_a_lease_that_has_ended() {
     first.claim(&[&duty]).await.unwrap();
 
     let ended = Err(StoreError::Unavailable("this instance's lease has ended".into()));
-    assert_eq!(chain.delete_above_block(5, roll_back).await.map(drop), ended);
-    assert_eq!(chain.note_head(99).await, ended);
-    assert_eq!(chain.position().await.map(drop), ended);
+    assert_eq!(chain.deleter.delete_above_block(5, roll_back).await.map(drop), ended);
+    assert_eq!(chain.head.note_head(99).await, ended);
+    assert_eq!(chain.blocks.position().await.map(drop), ended);
     assert_eq!(store.report(&duty.network, &Activity::Halted.into()).await, ended);
     assert_eq!(store.outbox(&duty.network, ChainId(31337)).note_failure("").await, ended);
     assert_eq!(story.database.networks().await.unwrap()[0].position.next_block(), 10);

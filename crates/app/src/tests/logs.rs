@@ -1,6 +1,6 @@
 //! `eth_getLogs` that is limited, late or wrong.
 
-use prism_domain::Activity;
+use prism_domain::internal::Activity;
 use prism_testkit::{Effect, Fault, Traffic};
 use serde_json::{Value, json};
 
@@ -64,7 +64,7 @@ async fn a_pruned_nodes_silence_is_not_taken_for_no_logs() {
     }
     story.node.inject(Fault::on(LOGS, Effect::Result(json!([]))));
     story.catch_up().await;
-    let progress = story.contracts[0].step().await.0;
+    let progress = story.backfill_step().await;
     assert!(progress.trouble.unwrap().reason.unwrap().contains("pruned history"));
     assert!(progress.covered.is_empty());
 }
@@ -74,7 +74,7 @@ async fn trouble_with_logs_does_not_pause_blocks() {
     let mut story = indexing(chain(30), EVENTS_ONLY, Coin, "").await;
     story.catch_up().await;
     story.node.inject(Fault::on(LOGS, Effect::Http(429, Some(200), String::new())));
-    let trouble = story.contracts[0].step().await.0.trouble.unwrap();
+    let trouble = story.backfill_step().await.trouble.unwrap();
     assert!(trouble.reason.unwrap().contains("rate limited"));
     story.node.update(|chain| chain.mine(3));
     assert_eq!(
@@ -115,7 +115,7 @@ async fn no_range_goes_past_the_endpoints_head_and_no_rival_log_is_stored() {
     let ahead = story.node.update(|chain| chain.fork(10));
     story.restart().await;
     for _ in 0..6 {
-        story.contracts[0].step().await;
+        story.backfill_step().await;
     }
     assert_eq!(
         story.node.calls(LOGS).iter().map(|params| bound(params, "toBlock")).max(),
@@ -170,7 +170,7 @@ async fn nor_does_one_that_is_cut_within_a_block_that_has_no_receipts() {
     }
     story.node.inject(Fault::on(LOGS, Effect::edit(|it| it.as_array_mut().unwrap().truncate(100))));
     story.catch_up().await;
-    let trouble = story.contracts[0].step().await.0.trouble.unwrap();
+    let trouble = story.backfill_step().await.trouble.unwrap();
     assert!(trouble.reason.unwrap().contains("100 logs of block 1 may be cut off"));
     assert_eq!(story.db.text("SELECT count(*) FROM events.any_transfer").await, "0");
 }

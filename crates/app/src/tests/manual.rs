@@ -12,7 +12,9 @@ use super::{
 /// As an editor reads it.
 fn schema_accepts(yaml: &str) -> Result<(), String> {
     let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
-    compiler.add_resource("urn:config", crate::config::JSON_SCHEMA.parse().unwrap()).unwrap();
+    compiler
+        .add_resource("urn:config", crate::config::json_schema(&crate::Prism::new().sink_types))
+        .unwrap();
     let schema = compiler.compile("urn:config", &mut schemas).unwrap();
     let mut config: Value = serde_saphyr::from_str(yaml).map_err(|error| error.to_string())?;
     config.as_object_mut().unwrap().entry("networks").or_insert(json!([]));

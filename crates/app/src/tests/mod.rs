@@ -1,8 +1,10 @@
 //! The real follower, adapters and database against the simulated node, one step at a time.
 
 mod abi_values;
+mod backfill;
 mod backup;
 mod builder;
+mod catalog;
 mod contracts;
 mod expected_events;
 mod finality;

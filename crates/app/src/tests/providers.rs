@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use prism_domain::Activity;
+use prism_domain::internal::Activity;
 use prism_testkit::{BatchRefusal, Effect, Fault, SimChain, SimNode, Traffic};
 use serde_json::{Value, json};
 

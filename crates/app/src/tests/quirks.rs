@@ -1,7 +1,7 @@
 //! Chains that depart from Ethereum.
 
 use alloy_primitives::Bloom;
-use prism_domain::{Activity, Address, B256, U256};
+use prism_domain::{Address, B256, U256, internal::Activity};
 use prism_testkit::{Effect, Fault, SimEvent, SimTx, Traffic};
 use serde_json::{Value, json};
 

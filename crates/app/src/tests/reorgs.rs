@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use prism_domain::{Activity, BlockRef, Epoch, RollbackCause, U256, ports::Signal};
+use prism_domain::{BlockRef, Epoch, RollbackCause, U256, internal::Activity, ports::Signal};
 use prism_testkit::{Effect, Fault, SimChain, SimEvent, SimTx, Traffic};
 
 use super::story::{Story, boot, chain, tables};
@@ -21,7 +21,7 @@ async fn depth_five_is_recorded_with_all_that_it_invalidated() {
     let orphans = story.node.update(|chain| chain.reorg(5, 7));
     story.converge().await;
 
-    let reorg = story.store().reorg_after(Epoch(0)).await.unwrap().unwrap();
+    let reorg = story.store().reorgs.reorg_after(Epoch(0)).await.unwrap().unwrap();
     assert_eq!((reorg.epoch, reorg.fork_block, reorg.depth()), (Epoch(1), 15, 5));
     let blocks: Vec<_> =
         orphans.iter().map(|block| BlockRef { number: block.number, hash: block.hash }).collect();
@@ -84,7 +84,7 @@ async fn a_transaction_included_again_with_another_outcome() {
     );
     assert_eq!(story.db.text(&outcome).await, "11 false");
     assert_eq!(
-        story.store().reorg_after(Epoch(0)).await.unwrap().unwrap().invalidated_tx_hashes,
+        story.store().reorgs.reorg_after(Epoch(0)).await.unwrap().unwrap().invalidated_tx_hashes,
         [hash]
     );
 }
@@ -248,7 +248,7 @@ async fn a_manual_rollback_resolves_a_halt() {
     let mut story = Story::caught_up(20, "reorg_handling: { max_reorg_depth: 3 }").await;
     story.node.update(|chain| chain.reorg(4, 5));
     story.complains_of("deeper than max_reorg_depth (3)").await;
-    story.store().delete_above_block(16, RollbackCause::Manual).await.unwrap();
+    story.store().deleter.delete_above_block(16, RollbackCause::Manual).await.unwrap();
     story.converge().await;
     assert_eq!(story.db.reorgs().await, "manual:16+4");
 }

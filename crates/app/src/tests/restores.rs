@@ -1,6 +1,6 @@
 //! What streams say when the database is restored, upgraded or replaced.
 
-use prism_domain::ports::StreamRegistry;
+use prism_domain::internal::StreamRegistry;
 use prism_testkit::Tables;
 use serde_json::Value;
 
@@ -108,6 +108,8 @@ async fn an_upgraded_database_is_the_earliest_store_and_keeps_its_ids() {
             "DROP FUNCTION prism_fingerprint;
              ALTER TABLE store_identity DROP name, DROP fingerprint;
              ALTER TABLE stream_cursors DROP store_from;
+             DROP TABLE event_tables, table_starts CASCADE;
+             ALTER TABLE contracts DROP generation;
              DELETE FROM prism_migrations WHERE version = 5;
              UPDATE stream_cursors SET next_block = 9",
         )

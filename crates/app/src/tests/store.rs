@@ -1,8 +1,9 @@
 //! What PostgreSQL holds when writes fail, race or are cut short.
 
 use prism_domain::{
-    Activity, BlockRef, BlockRows, ReorgSource, RollbackCause, Segment,
-    ports::{NetworkRegistry, StoreError},
+    BlockRef, BlockRows, Header, ReorgSource, RollbackCause,
+    internal::{Activity, NetworkRegistry, Segment},
+    ports::StoreError,
 };
 use prism_testkit::{Effect, Fault, SimChain, Tables, Traffic};
 
@@ -28,7 +29,7 @@ async fn a_failure_at_any_step_of_the_cascade_changes_nothing() {
     ];
     for (operation, table) in deletes.chain(others) {
         story.db.sabotage(operation, table).await;
-        let outcome = story.store().delete_above_block(3, RollbackCause::Manual).await;
+        let outcome = story.store().deleter.delete_above_block(3, RollbackCause::Manual).await;
         story.db.repair().await;
         assert_eq!(
             outcome,
@@ -94,16 +95,20 @@ async fn a_stale_writer_is_refused() {
     let story = Story::caught_up(10, "finality: 3").await;
     let (store, before) = (story.store(), everything(&story).await);
     let (tip, stale) = (
-        store.position().await.unwrap().tip.unwrap(),
+        store.blocks.position().await.unwrap().tip.unwrap(),
         BlockRef { number: 10, hash: <_>::default() },
     );
     let detected = |tip| RollbackCause::Detected { source: ReorgSource::ParentHash, tip };
-    let child_of_stale = Segment::link(vec![BlockRows::at(11)]).unwrap();
+    let child_of_stale =
+        Segment::link(vec![BlockRows::new(Header::new(11, stale.hash, stale.hash))]).unwrap();
 
-    assert_eq!(store.append(&child_of_stale).await, Err(StoreError::Conflict));
-    assert_eq!(store.finalize(9, stale).await, Err(StoreError::Conflict));
-    assert_eq!(store.delete_above_block(8, detected(stale)).await, Err(StoreError::Conflict));
-    assert_eq!(store.delete_above_block(6, detected(tip)).await, Err(StoreError::Conflict));
+    assert_eq!(store.writer.append(&child_of_stale).await, Err(StoreError::Conflict));
+    assert_eq!(store.finality.finalize(9, stale).await, Err(StoreError::Conflict));
+    assert_eq!(
+        store.deleter.delete_above_block(8, detected(stale)).await,
+        Err(StoreError::Conflict)
+    );
+    assert_eq!(store.deleter.delete_above_block(6, detected(tip)).await, Err(StoreError::Conflict));
     assert_eq!(everything(&story).await, before);
 }
 
@@ -188,7 +193,7 @@ async fn no_transaction_is_open_during_a_call_and_finality_rewrites_no_row() {
 async fn other_index_settings_are_refused_once_there_are_blocks() {
     let story = Story::caught_up(3, "").await;
     let mut spec = story.database.networks().await.unwrap().remove(0).spec;
-    spec.index.logs = false;
+    spec.index = <_>::default();
     let Err(StoreError::Refused(message)) = story.database.register(&spec).await else {
         panic!("it was accepted")
     };
@@ -210,18 +215,18 @@ async fn overlapping_appends_commit_in_order_and_a_failure_voids_what_follows() 
     let mut segments = Vec::new();
     for number in 4..=7 {
         let rows =
-            BlockRows::derive(source.block(number).await.unwrap(), &story.config.networks[0].index);
+            story.config.networks[0].index.select(source.block(number).await.unwrap(), false);
         segments.push(Segment::link(vec![rows]).unwrap());
     }
     assert_eq!(
-        tokio::join!(biased; store.append(&segments[0]), store.append(&segments[1])),
+        tokio::join!(biased; store.writer.append(&segments[0]), store.writer.append(&segments[1])),
         (Ok(()), Ok(()))
     );
 
     let before = everything(&story).await;
     story.db.execute("ALTER TABLE blocks ADD CONSTRAINT obstacle CHECK (block_number <> 6)").await;
     let (failed, voided) =
-        tokio::join!(biased; store.append(&segments[2]), store.append(&segments[3]));
+        tokio::join!(biased; store.writer.append(&segments[2]), store.writer.append(&segments[3]));
     assert_eq!((failed.is_err(), voided), (true, Err(StoreError::Conflict)));
     assert_eq!(everything(&story).await, before);
 }

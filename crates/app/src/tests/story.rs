@@ -1,6 +1,7 @@
 //! The cast of every test: a node, a database, and a follower that steps when told to.
 
 use std::{
+    future::pending,
     path::Path,
     pin::pin,
     sync::{Arc, Mutex},
@@ -9,20 +10,19 @@ use std::{
 };
 
 use prism_domain::{
-    Activity, ChainId, Condition, Relay,
-    ports::{ChainSource, ChainStore, NetworkRegistry, StreamRegistry},
+    ChainId,
+    internal::{Activity, Condition, NetworkRegistry, NetworkStore, StreamRegistry},
+    ports::ChainSource,
+};
+use prism_engine::{
+    Backfill, ContractProgress, Follower, Inbox, NetworkMetrics, Pace, Relay, Wiring, register,
 };
 use prism_infra_postgres::Database;
 use prism_testkit::{SimChain, SimNode, SimSink};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::support::{DEFAULT_TABLES, PATIENCE, TestDatabase};
-use crate::{
-    Prism,
-    config::Config,
-    contracts::{CatchUp, Tracked},
-    follow::{Follower, Inbox, Pace, Tally, Wiring, register},
-};
+use crate::{Prism, config::Config};
 
 pub(super) struct Story {
     pub node: SimNode,
@@ -33,7 +33,7 @@ pub(super) struct Story {
     pub inbox: Arc<Inbox>,
     pub source: Arc<dyn ChainSource>,
     pub follower: Follower,
-    pub contracts: Vec<CatchUp>,
+    pub backfill: Backfill,
     pub relays: Vec<Relay>,
     /// Those of the streams with `type: sim`, in order.
     sinks: Arc<Mutex<Vec<SimSink>>>,
@@ -88,25 +88,13 @@ impl Story {
             Database::connect(&relayed(&db.url).await.parse().unwrap(), "public").await.unwrap();
         database.migrate().await.unwrap();
         let inbox = Arc::default();
-        let (source, follower, contracts, relays) = boot(&prism, &config, &database, &inbox).await;
-        Self {
-            node,
-            db,
-            database,
-            prism,
-            config,
-            inbox,
-            source,
-            follower,
-            contracts,
-            relays,
-            sinks,
-        }
+        let (source, follower, backfill, relays) = boot(&prism, &config, &database, &inbox).await;
+        Self { node, db, database, prism, config, inbox, source, follower, backfill, relays, sinks }
     }
 
     /// Forgets all that was in memory.
     pub(super) async fn restart(&mut self) {
-        (self.source, self.follower, self.contracts, self.relays) =
+        (self.source, self.follower, self.backfill, self.relays) =
             boot(&self.prism, &self.config, &self.database, &self.inbox).await;
     }
 
@@ -119,12 +107,15 @@ impl Story {
         self.sinks.lock().unwrap()[stream].clone()
     }
 
-    /// Takes a step with each contract and each relay. Returns whether all were idle.
+    /// Takes a step of the backfill, and returns where the first contract then stands.
+    pub(super) async fn backfill_step(&mut self) -> ContractProgress {
+        self.backfill.step(pending::<()>()).await;
+        self.backfill.progress().pop_first().unwrap().1
+    }
+
+    /// Takes a step with the backfill and each relay. Returns whether all were idle.
     pub(super) async fn work(&mut self) -> bool {
-        let mut idle = true;
-        for contract in &mut self.contracts {
-            idle &= contract.step().await.1 == Pace::Poll;
-        }
+        let mut idle = !self.backfill.step(pending::<()>()).await;
         for relay in &mut self.relays {
             idle &= matches!(relay.step().await, Ok(Some(relayed)) if relayed.idle);
         }
@@ -140,7 +131,7 @@ impl Story {
         }
     }
 
-    pub(super) fn store(&self) -> Arc<dyn ChainStore> {
+    pub(super) fn store(&self) -> NetworkStore {
         self.database.chain(ChainId(self.node.chain().chain_id))
     }
 
@@ -240,7 +231,7 @@ pub(super) async fn boot(
     config: &Config,
     database: &Database,
     inbox: &Arc<Inbox>,
-) -> (Arc<dyn ChainSource>, Follower, Vec<CatchUp>, Vec<Relay>) {
+) -> (Arc<dyn ChainSource>, Follower, Backfill, Vec<Relay>) {
     let (network, started) = (&config.networks[0], Instant::now());
     let source = prism.source_for(network).unwrap();
     let spec = loop {
@@ -250,20 +241,8 @@ pub(super) async fn boot(
         }
     };
     let (chain_id, store) = (spec.chain_id, database.chain(spec.chain_id));
-    let tally = Arc::new(Tally::new(&spec.name));
-    let contracts = network
-        .contracts
-        .iter()
-        .map(|it| {
-            CatchUp::new(
-                Tracked::new(it, chain_id),
-                network.end_block,
-                source.clone(),
-                store.clone(),
-                tally.clone(),
-            )
-        })
-        .collect();
+    let metrics = Arc::new(NetworkMetrics::new(&spec.name));
+    let backfill = Backfill::new(network, chain_id, source.clone(), store.clone(), metrics.clone());
     let relays = config.streams.iter().map(|stream| {
         let (subscription, outbox) =
             (stream.subscriptions[0].1.clone(), database.outbox(&stream.name, chain_id));
@@ -282,10 +261,10 @@ pub(super) async fn boot(
         store,
         inbox: inbox.clone(),
         callbacks,
-        tally,
-        doorbell: <_>::default(),
+        metrics,
+        committed: <_>::default(),
     };
-    (source, Follower::new(network, &spec, wiring), contracts, relays.collect())
+    (source, Follower::new(network, &spec, wiring), backfill, relays.collect())
 }
 
 pub(super) fn tables() -> Vec<&'static str> {

@@ -43,7 +43,7 @@ impl History {
         let mut story = Story::on(db, chain, "finality: finalized", STREAMS).await;
         story.sink(1).reorder(seed);
         story.settle().await;
-        story.store().delete_above_block(0, RollbackCause::Manual).await.unwrap();
+        story.store().deleter.delete_above_block(0, RollbackCause::Manual).await.unwrap();
         for round in 0..2 {
             churn(&mut story, &mut rng).await;
             let backup = Backup::take(&story.db).await;

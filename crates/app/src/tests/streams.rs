@@ -7,7 +7,7 @@ use std::sync::{
 
 use prism_domain::{
     ChainId, ReorgNotice, RollbackCause, U256,
-    ports::{Backlog, StreamRegistry},
+    internal::{Backlog, StreamRegistry},
 };
 use prism_testkit::{SimTx, Tables, Traffic};
 use serde_json::Value;
@@ -84,7 +84,7 @@ async fn a_finalized_stream_waits_and_hears_only_of_a_manual_rollback() {
     let mut story = streaming(7, "include: blocks, delivery: finalized").await;
     story.node.update(|chain| chain.reorg(4, 5));
     story.settle().await;
-    story.store().delete_above_block(2, RollbackCause::Manual).await.unwrap();
+    story.store().deleter.delete_above_block(2, RollbackCause::Manual).await.unwrap();
     story.settle().await;
     assert_eq!(outline(&story), "0@0 1@0 2@0 3@0 reorg>2 3@2");
 }
@@ -207,6 +207,10 @@ streams:
     for insert in inserts {
         story.db.execute(&format!("INSERT INTO {insert} FROM blocks")).await;
     }
+    story
+        .db
+        .execute("INSERT INTO event_tables SELECT 31337, unnest(event_tables), 99 FROM contracts")
+        .await;
 
     let mut pages = Vec::new();
     for stream in &story.config.streams {

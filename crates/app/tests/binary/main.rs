@@ -9,6 +9,7 @@ mod dev_node;
 mod hardhat;
 mod hosted_database;
 mod manual;
+mod many_tables;
 mod pgbouncer;
 mod private_database;
 mod project;

@@ -6,7 +6,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-use prism_infra_postgres::PrivateServer;
+use prism_private_postgres::PrivateServer;
 use prism_testkit::SimNode;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, raw_sql};
 use tempfile::TempDir;

@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use prism_infra_postgres::PrivateServer;
+use prism_private_postgres::PrivateServer;
 use prism_testkit::{Row, SimChain, Tables};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool, postgres::PgPoolOptions, raw_sql};
 

@@ -2,9 +2,9 @@
 
 use alloy_dyn_abi::{DynSolType, DynSolValue};
 
-use super::{ArgValue, EventDefinition};
+use super::EventDefinition;
 use crate::{
-    Log, U256,
+    Cell, Log, U256,
     word::{WORD, size_at},
 };
 
@@ -12,7 +12,7 @@ use crate::{
 const MAX_READS_PER_WORD: usize = 4;
 
 pub(super) struct Decoded {
-    pub values: Vec<ArgValue>,
+    pub values: Vec<Cell>,
     /// Whether text may differ from the log's bytes.
     pub cleaned: bool,
 }
@@ -52,7 +52,7 @@ impl EventDefinition {
                 true => parameter.kind.abi_decode(topics.next()?.as_slice()).ok()?,
             };
             clear_padding(&mut value);
-            Some(ArgValue::new(value, &parameter.components, &mut cleaned))
+            Some(Cell::decoded(value, &parameter.components, &mut cleaned))
         });
         Ok(Decoded {
             values: values.collect::<Option<_>>().ok_or("a topic is not of its type")?,

@@ -3,8 +3,8 @@ use std::{collections::HashMap, sync::Arc};
 use alloy_dyn_abi::{DynSolType, Specifier};
 use alloy_json_abi::{Event, Param};
 
-use super::{ArgValue, naming};
-use crate::{B256, Name};
+use super::naming;
+use crate::{B256, Cell, ColumnType, Name, Origin, Role, Table, catalog::log_place};
 
 /// Far above real events, and below PostgreSQL's limit on a row.
 const MAX_PARAMETERS: usize = 200;
@@ -42,28 +42,10 @@ pub struct EventChoice {
     pub alias: Option<Name>,
 }
 
-/// How a parameter is stored.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ColumnType {
-    /// `boolean`.
-    Boolean,
-    /// `numeric(78,0)`.
-    Numeric,
-    /// `bytea`, of 20 bytes.
-    Address,
-    /// `bytea`.
-    Bytes,
-    /// `text`.
-    Text,
-    /// `jsonb`.
-    Json,
-}
-
 /// One parameter of an event.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Parameter {
     name: String,
-    column: String,
     pub(super) indexed: bool,
     pub(super) kind: DynSolType,
     pub(super) components: Vec<Param>,
@@ -73,11 +55,6 @@ impl Parameter {
     /// Its name in messages: the ABI's, made unique.
     pub fn name(&self) -> &str {
         &self.name
-    }
-
-    /// Its column.
-    pub fn column(&self) -> &str {
-        &self.column
     }
 
     /// Its type, as Solidity writes it.
@@ -107,9 +84,9 @@ impl Parameter {
     }
 
     /// The value that `text` spells, for comparing with stored ones. `None` if it is of another type.
-    pub fn parse(&self, text: &str) -> Option<ArgValue> {
+    pub fn parse(&self, text: &str) -> Option<Cell> {
         if !self.is_hashed() {
-            return Some(ArgValue::new(
+            return Some(Cell::decoded(
                 self.kind.coerce_str(text).ok()?,
                 &self.components,
                 &mut false,
@@ -117,7 +94,7 @@ impl Parameter {
         }
         let of_text =
             || (self.kind == DynSolType::String).then(|| alloy_primitives::keccak256(text));
-        Some(ArgValue::Bytes(text.parse::<B256>().ok().or_else(of_text)?.into()))
+        Some(Cell::Bytes(text.parse::<B256>().ok().or_else(of_text)?.into()))
     }
 }
 
@@ -125,7 +102,8 @@ impl Parameter {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct EventDefinition {
     name: String,
-    table: String,
+    /// Its table.
+    pub table: Arc<Table>,
     signature: String,
     pub(super) selector: B256,
     pub(super) parameters: Vec<Parameter>,
@@ -133,14 +111,13 @@ pub struct EventDefinition {
     pub(super) body: DynSolType,
 }
 
-impl AsRef<Self> for EventDefinition {
-    fn as_ref(&self) -> &Self {
-        self
-    }
-}
-
 impl EventDefinition {
-    pub(super) fn new(event: &Event, name: String, table: String) -> Result<Self, DefinitionError> {
+    pub(super) fn new(
+        contract: &Name,
+        event: &Event,
+        name: String,
+        table: String,
+    ) -> Result<Self, DefinitionError> {
         let unusable = |why: String| DefinitionError::Unusable(event.name.clone(), why);
         if event.anonymous {
             return Err(DefinitionError::Anonymous(event.name.clone()));
@@ -153,7 +130,8 @@ impl EventDefinition {
             )));
         }
         let names = naming::distinct(event.inputs.iter().map(|input| input.name.clone()));
-        let mut parameters = Vec::new();
+        let (mut parameters, mut columns) = (Vec::new(), log_place());
+        columns.push(ColumnType::Address.named("contract_address").indexed().role(Role::Emitter));
         for ((input, column), name) in event.inputs.iter().zip(naming::columns(&names)).zip(names) {
             let too_big = || {
                 unusable(format!(
@@ -168,20 +146,20 @@ impl EventDefinition {
             let kind = (input.resolve().ok().filter(|_| !spelled.contains('.')))
                 .ok_or_else(|| unusable(format!("`{spelled}` is not an ABI type")))?;
             words(&kind, 0).ok_or_else(too_big)?;
-            parameters.push(Parameter {
-                name,
-                column,
-                indexed: input.indexed,
-                kind,
-                components: input.components.clone(),
-            });
+            let (indexed, components) = (input.indexed, input.components.clone());
+            let parameter = Parameter { name: name.clone(), indexed, kind, components };
+            let mut column = parameter.column_type().named(&column).role(Role::Argument(name));
+            column.is_indexed = column.kind == ColumnType::Address;
+            columns.push(column);
+            parameters.push(parameter);
         }
         let body = DynSolType::Tuple(
             parameters.iter().filter(|p| !p.indexed).map(|p| p.kind.clone()).collect(),
         );
+        let origin = Origin::Event { contract: contract.clone(), event: name.clone() };
         Ok(Self {
             name,
-            table,
+            table: Arc::new(Table { name: table, columns, origin }),
             signature: event.full_signature(),
             selector: selector(&event.name, &parameters),
             parameters,
@@ -192,11 +170,6 @@ impl EventDefinition {
     /// Its name in messages and routes: the ABI's, or its alias.
     pub fn name(&self) -> &str {
         &self.name
-    }
-
-    /// Its table, without the schema.
-    pub fn table(&self) -> &str {
-        &self.table
     }
 
     /// Its declaration in Solidity.
@@ -271,6 +244,7 @@ pub(super) fn define(
             (table, Some(_)) => return Err(DefinitionError::SameTable(table)),
         };
         events.push(Arc::new(EventDefinition::new(
+            contract,
             &choice.event,
             label(choice),
             naming::fit(table),

@@ -1,8 +1,9 @@
 //! From an ABI to rows.
 
+mod batch;
 mod decode;
 mod event;
-mod extract;
+mod filter;
 mod naming;
 #[cfg(test)]
 mod tests;
@@ -10,14 +11,11 @@ mod value;
 
 use std::{collections::BTreeSet, sync::Arc};
 
-pub use event::{ColumnType, DefinitionError, EventChoice, EventDefinition, Parameter};
-pub use extract::{Children, ContractBatch, ContractBlock, ContractEvent, RawLog};
-pub use value::ArgValue;
+pub use batch::{BatchPart, Children, ContractBatch};
+pub use event::{DefinitionError, EventChoice, EventDefinition, Parameter};
+pub use filter::{LogFilter, MAX_FILTER_ADDRESSES};
 
-use crate::{Address, B256, BlockNumber, Name};
-
-/// The most addresses that providers accept in one filter.
-const MAX_FILTER_ADDRESSES: usize = 1_000;
+use crate::{Address, B256, BlockNumber, Cell, Log, Name, Table};
 
 /// Which addresses count as the contract.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,13 +39,14 @@ pub struct Factory {
 }
 
 impl Factory {
-    /// `parameter` names an `address` or `address[]` of `event`.
+    /// One for `contract`. `parameter` names an `address` or `address[]` of `event`.
     pub fn new(
+        contract: &Name,
         addresses: BTreeSet<Address>,
         event: alloy_json_abi::Event,
         parameter: &str,
     ) -> Result<Self, DefinitionError> {
-        let event = EventDefinition::new(&event, event.name.clone(), String::new())?;
+        let event = EventDefinition::new(contract, &event, event.name.clone(), String::new())?;
         let holds_addresses = |p: &Parameter| {
             p.solidity_type() == "address" || (p.solidity_type() == "address[]" && !p.indexed)
         };
@@ -60,46 +59,18 @@ impl Factory {
             )),
         }
     }
-}
 
-/// The logs to ask a node for.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LogFilter {
-    /// Any of these emitters; `None` for all.
-    pub addresses: Option<Vec<Address>>,
-    /// Any of these first topics.
-    pub topics: Vec<B256>,
-    /// The emitters, where they are too many for `addresses`.
-    unnamed: Option<Vec<Address>>,
-}
-
-impl LogFilter {
-    /// The logs with one of these first topics.
-    pub fn any_emitter(topics: Vec<B256>) -> Self {
-        Self { addresses: None, topics, unnamed: None }
-    }
-
-    /// Too many addresses are left for the caller to sift.
-    fn new(addresses: Vec<Address>, events: &[impl AsRef<EventDefinition>]) -> Self {
-        let topics: BTreeSet<_> = events.iter().map(|event| event.as_ref().selector).collect();
-        let filter = Self::any_emitter(topics.into_iter().collect());
-        match addresses.len() <= MAX_FILTER_ADDRESSES {
-            true => Self { addresses: Some(addresses), ..filter },
-            false => Self { unnamed: Some(addresses), ..filter },
+    /// The children that `log` announces, or why it doesn't fit its event.
+    fn children_in(&self, log: &Log) -> Result<Vec<Address>, String> {
+        if log.topics.first() != Some(&self.event.selector)
+            || !self.addresses.contains(&log.address)
+        {
+            return Ok(Vec::new());
         }
-    }
-
-    /// The emitters whose logs are wanted, also where they are too many for `addresses`; `None`
-    /// for all. A source may leave out the logs of others.
-    pub fn emitters(&self) -> Option<&[Address]> {
-        self.addresses.as_deref().or(self.unnamed.as_deref())
-    }
-
-    /// Whether a node would return `log`.
-    pub fn matches(&self, log: &crate::Log) -> bool {
-        log.topics.first().is_some_and(|topic| self.topics.contains(topic))
-            && self.addresses.as_ref().is_none_or(|addresses| addresses.contains(&log.address))
+        Ok(match &self.event.decode(log)?.values[self.parameter] {
+            Cell::Address(child) => vec![*child],
+            list => serde_json::from_value(list.to_json()).unwrap_or_default(),
+        })
     }
 }
 
@@ -151,7 +122,7 @@ impl Contract {
         let events: BTreeSet<_> = self
             .events
             .iter()
-            .map(|event| format!("{}: {}", event.table(), event.signature()))
+            .map(|event| format!("{}: {}", event.table.name, event.signature()))
             .collect();
         [emitters].into_iter().chain(events).collect::<Vec<_>>().join("\n")
     }
@@ -159,24 +130,36 @@ impl Contract {
     /// The logs that announce children, if it has a factory.
     pub fn factory_filter(&self) -> Option<LogFilter> {
         let Emitters::Children(factory) = &self.emitters else { return None };
-        Some(LogFilter::new(factory.addresses.iter().copied().collect(), &[&factory.event]))
+        let addresses = factory.addresses.iter().copied().collect();
+        Some(LogFilter::new(Some(addresses), vec![factory.event.selector]))
     }
 
     /// The logs that may be its events; `None` while a factory has no children.
     pub fn filter(&self, known: &Children, new: &Children) -> Option<LogFilter> {
-        let addresses: Vec<_> = match &self.emitters {
-            Emitters::Any => {
-                return Some(LogFilter {
-                    addresses: None,
-                    ..LogFilter::new(Vec::new(), &self.events)
-                });
-            }
-            Emitters::Listed(addresses) => addresses.iter().copied().collect(),
-            Emitters::Children(_) => known.keys().chain(new.keys()).copied().collect(),
+        let emitters: Option<Vec<_>> = match &self.emitters {
+            Emitters::Any => None,
+            Emitters::Listed(addresses) => Some(addresses.iter().copied().collect()),
+            Emitters::Children(_) => Some(known.keys().chain(new.keys()).copied().collect()),
         };
-        (!addresses.is_empty()).then(|| LogFilter::new(addresses, &self.events))
+        let has_emitters = emitters.as_ref().is_none_or(|emitters| !emitters.is_empty());
+        has_emitters.then(|| LogFilter::new(emitters, self.topics().collect()))
+    }
+
+    /// Its events' first topics.
+    pub fn topics(&self) -> impl Iterator<Item = B256> {
+        self.events.iter().map(|event| event.selector)
+    }
+
+    /// Its events' tables.
+    pub fn tables(&self) -> Vec<Arc<Table>> {
+        self.events.iter().map(|event| event.table.clone()).collect()
     }
 }
+
+/// One filling of a contract's tables. A reindex begins another, even of the same definition, and
+/// what was read from an earlier one no longer holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Generation(pub u64);
 
 /// How far a contract's tables reach.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -185,6 +168,8 @@ pub struct Checkpoint {
     pub contract: Name,
     /// The [fingerprint](Contract::fingerprint) that its rows were made with.
     pub fingerprint: String,
+    /// Which filling of its tables this is.
+    pub generation: Generation,
     /// Its first block.
     pub start_block: BlockNumber,
     /// The first block that its tables don't cover.

@@ -3,7 +3,7 @@ use alloy_primitives::keccak256;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{BlockRef, Log, U256};
+use crate::{BatchPart, BlockRef, Epoch, Row, U256};
 
 fn contract(signatures: &[&str]) -> Result<Contract, DefinitionError> {
     let choice = |text: &&str| {
@@ -20,7 +20,7 @@ fn contract(signatures: &[&str]) -> Result<Contract, DefinitionError> {
 }
 
 fn tables(signatures: &[&str]) -> Vec<String> {
-    contract(signatures).unwrap().events.iter().map(|event| event.table().to_owned()).collect()
+    contract(signatures).unwrap().events.iter().map(|event| event.table.name.clone()).collect()
 }
 
 fn words(words: &[U256]) -> Vec<u8> {
@@ -31,23 +31,26 @@ fn small(numbers: &[usize]) -> Vec<u8> {
     words(&numbers.iter().map(|number| U256::from(*number)).collect::<Vec<_>>())
 }
 
-/// The block that holds one log of the first of `signatures`.
-fn block(signatures: &[&str], topics: &[B256], data: Vec<u8>) -> ContractBlock {
+/// The rows for one log of the first of `signatures`.
+fn block(signatures: &[&str], topics: &[B256], data: Vec<u8>) -> Vec<Row> {
     let topics = [&[Event::parse(signatures[0]).unwrap().selector()], topics].concat();
     let log = Log { topics, data: data.into(), ..Log::default() };
-    let (id, none) = (BlockRef { number: 1, hash: B256::ZERO }, Children::default());
-    contract(signatures).unwrap().extract(id, None, &[log], &none, &none)
+    let contract = Arc::new(contract(signatures).unwrap());
+    let part = BatchPart::new(contract, Generation(1), 1..=1, <_>::default());
+    let mut batch = ContractBatch::new(Epoch(0), vec![part]);
+    batch.add(BlockRef { number: 1, hash: B256::ZERO }, None, &[log]);
+    batch.blocks.remove(0).rows
 }
 
-fn values(block: &ContractBlock) -> Value {
-    block.events[0].values.iter().map(ArgValue::to_json).collect()
+fn values(block: &[Row]) -> Value {
+    block[0].cells[4..].iter().map(Cell::to_json).collect()
 }
 
 #[test]
 fn columns_are_snake_case_distinct_and_clear_of_the_standard_ones() {
     let event = "E(address _from, address from, uint tokenID, uint, uint blockNumber, uint ERC20Burn, uint xmin, uint amount0In, uint _)";
     let contract = contract(&[event]).unwrap();
-    let columns: Vec<_> = contract.events[0].parameters().iter().map(Parameter::column).collect();
+    let columns: Vec<_> = contract.events[0].table.columns[4..].iter().map(|it| &it.name).collect();
     assert_eq!(
         columns,
         [
@@ -103,7 +106,9 @@ fn a_type_in_a_json_abi_counts_by_its_true_name_or_is_refused() {
         let inputs = json!([field, { "name": "a", "type": "tuple[2]", "components": [field] }]);
         let abi = json!({ "type": "event", "name": "E", "anonymous": false, "inputs": inputs });
         let event = serde_json::from_str(&abi.to_string()).unwrap();
-        EventDefinition::new(&event, "E".into(), "e".into()).map(|event| event.selector).ok()
+        EventDefinition::new(&"C".parse().unwrap(), &event, "E".into(), "e".into())
+            .map(|event| event.selector)
+            .ok()
     };
     for kind in ["uint256[]", "uint[]"] {
         assert_eq!(selector(kind), Some(keccak256("E(uint256[],(uint256[])[2])")), "{kind}");
@@ -120,8 +125,8 @@ fn one_topic_goes_to_the_event_with_its_layout() {
         "Transfer(address indexed a, address indexed b, uint indexed c) as Nft",
     ];
     let both = [both[0].split(" as ").next().unwrap(), both[0], both[1]];
-    assert_eq!(block(&both, &[B256::ZERO; 2], small(&[5])).events[0].event.name(), "Coin");
-    assert_eq!(block(&both, &[B256::ZERO; 3], Vec::new()).events[0].event.name(), "Nft");
+    assert_eq!(block(&both, &[B256::ZERO; 2], small(&[5]))[0].fields()["event"], "Coin");
+    assert_eq!(block(&both, &[B256::ZERO; 3], Vec::new())[0].fields()["event"], "Nft");
 }
 
 #[test]
@@ -144,10 +149,9 @@ fn an_indexed_string_is_its_hash() {
         values(&block),
         json!(["0x1c8aff950685c2ed4bc3174f3472287b56d9517b9c948127319a09a7a36deac8"])
     );
-    assert_eq!(
-        block.events[0].event.parameters()[0].parse("hello").as_ref(),
-        block.events[0].values.first()
-    );
+    let parsed =
+        contract(&["E(string indexed name)"]).unwrap().events[0].parameters[0].parse("hello");
+    assert_eq!(parsed.as_ref(), block[0].cells.last());
 }
 
 #[test]
@@ -159,7 +163,8 @@ fn bad_text_is_cleaned_and_its_log_kept() {
         [small(&[64, 128]), text.clone(), small(&[32]), text].concat(),
     );
     assert_eq!(values(&block), json!(["a\u{fffd}b\u{fffd}", ["a\u{fffd}b\u{fffd}"]]));
-    assert!(block.raw_logs[0].decoded && block.raw_logs[0].log.data.contains(&0xff));
+    let raw = block[1].fields();
+    assert!(raw["decoded"] == true && raw["data"].as_str().unwrap().contains("610062ff"));
 }
 
 #[test]
@@ -178,7 +183,7 @@ fn a_log_that_does_not_fit_is_kept_raw_with_the_reason() {
     ] {
         let block = block(&[event], &[], data);
         assert!(
-            block.events.is_empty() && block.raw_logs[0].reason.contains(reason),
+            block.len() == 1 && block[0].fields()["reason"].as_str().unwrap().contains(reason),
             "{event}: {block:?}"
         );
     }

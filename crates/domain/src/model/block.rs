@@ -137,3 +137,23 @@ impl Block {
         Self { header, transactions, logs }
     }
 }
+
+/// A block tag by which a node reports finality.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FinalityTag {
+    /// `finalized`.
+    Finalized,
+    /// `safe`.
+    Safe,
+}
+
+impl FinalityTag {
+    /// The tag as JSON-RPC spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Finalized => "finalized",
+            Self::Safe => "safe",
+        }
+    }
+}

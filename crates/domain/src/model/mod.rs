@@ -1,5 +1,6 @@
 //! What a chain is made of, and what prism keeps about it.
 
+mod accounts;
 mod block;
 mod ids;
 mod network;
@@ -8,11 +9,12 @@ mod rows;
 mod segment;
 mod status;
 
+pub use accounts::{AccountActivity, account_activity};
 pub use alloy_primitives::{Address, B256, BlockHash, BlockNumber, Bytes, TxHash, U256};
-pub use block::{Block, BlockRef, Header, Log, Transaction};
+pub use block::{Block, BlockRef, FinalityTag, Header, Log, Transaction};
 pub use ids::{ChainId, Epoch, InvalidName, Name};
 pub use network::{IndexSettings, NetworkSpec, Position};
 pub use reorg::{Reorg, ReorgSource, RollbackCause};
-pub use rows::{BlockRows, Table, TokenStandard, TokenTransfer, TransactionSummary};
+pub use rows::BlockRows;
 pub use segment::Segment;
 pub use status::{Activity, Condition, NetworkStatus, ReorgSummary, StoredNetwork};

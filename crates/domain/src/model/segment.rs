@@ -1,4 +1,4 @@
-use super::{BlockRef, BlockRows, Header};
+use super::{BlockRef, BlockRows, Header, Position};
 
 /// One or more blocks, each the child of the one before.
 #[derive(Debug, Clone)]
@@ -19,6 +19,12 @@ impl Segment {
     /// The oldest block.
     pub fn first(&self) -> &Header {
         &self.0[0].header
+    }
+
+    /// Whether it starts on the stored tip or, with none, at the start block.
+    pub fn continues(&self, position: &Position) -> bool {
+        let first = self.first();
+        position.tip.map_or(first.number == position.start_block, |tip| first.extends(tip))
     }
 
     /// The newest block.

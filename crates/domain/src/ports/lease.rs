@@ -2,7 +2,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-use super::{NetworkRegistry, StoreError, StreamRegistry};
+use super::{StoreError, network::NetworkRegistry, outbox::StreamRegistry};
 use crate::{Duty, InstanceId, Lease, Roster};
 
 /// An instance that has not checked in for this long is absent.

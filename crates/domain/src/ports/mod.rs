@@ -1,8 +1,10 @@
 //! The traits that adapters implement, each with the promise it has to keep.
 
-mod contract;
-mod lease;
-mod query;
+pub(crate) mod contract;
+pub(crate) mod lease;
+pub(crate) mod network;
+pub(crate) mod outbox;
+pub(crate) mod query;
 mod signal;
 mod source;
 mod store;
@@ -10,23 +12,13 @@ mod stream;
 
 #[cfg(test)]
 pub(crate) use self::store::{
-    MockBlockWriter, MockEvmBlockRepository, MockEvmTransactionBatchService,
-    MockReorgCascadeDeleter,
+    MockEvmBlockRepository, MockEvmTransactionBatchService, MockReorgCascadeDeleter,
 };
 pub use self::{
     signal::{Signal, SignalError, SignalSource},
     source::{ChainHeaders, ChainSource, LogBlock, LogPage, LogQuery, SourceError, SourceFault},
     store::{EvmBlockRepository, EvmTransactionBatchService, ReorgCascadeDeleter, StoreError},
     stream::{ReorgCallback, Sink, SinkError},
-};
-// The builder takes no store, so only prism's own crates implement these.
-#[doc(hidden)]
-pub use self::{
-    contract::{ContractStore, Generation},
-    lease::{CHECK_IN_PERIOD, LEASE_TERM, Membership, Store},
-    query::{FoundReorg, FoundRow, Listing, Monitor, Queries, ReorgQuery, RowKey, RowQuery},
-    store::{BlockWriter, ChainAudit, ChainMarkers, ChainStore, NetworkRegistry, ReorgLog},
-    stream::{Backlog, Outbox, Page, StreamRegistry},
 };
 use crate::{BlockHash, BlockNumber};
 

@@ -1,22 +1,13 @@
 use std::{ops::RangeInclusive, sync::Arc};
 
 use async_trait::async_trait;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::StoreError;
+use super::{StoreError, network::DatedRow};
 use crate::{
-    AccountActivity, Address, BlockHash, BlockNumber, ChainId, Epoch, EventDefinition, Name,
-    Position, ReorgSummary, StoredNetwork, Table, TxHash,
+    AccountActivity, Address, BlockHash, BlockNumber, ChainId, Epoch, Position, ReorgSummary,
+    StoredNetwork, Table, TxHash,
 };
-
-/// A table to list.
-#[derive(Debug, Clone)]
-pub enum Listing {
-    /// A built-in one.
-    Table(Table),
-    /// One of this contract's.
-    Event(Name, Arc<EventDefinition>),
-}
 
 /// A row's place: its block and, as far as it has them, its transaction, log and batch index.
 pub type RowKey = [u64; 4];
@@ -25,7 +16,7 @@ pub type RowKey = [u64; 4];
 #[derive(Debug, Clone)]
 pub struct RowQuery {
     /// From which table.
-    pub listing: Listing,
+    pub table: Arc<Table>,
     /// From which blocks.
     pub blocks: RangeInclusive<BlockNumber>,
     /// Only final rows, or only those that aren't.
@@ -36,17 +27,6 @@ pub struct RowQuery {
     pub before: Option<RowKey>,
     /// At most this many.
     pub limit: u64,
-}
-
-/// A row that was found.
-#[derive(Debug, Clone)]
-pub struct FoundRow {
-    /// Its place.
-    pub key: RowKey,
-    /// Its block's time, in seconds since 1970.
-    pub timestamp: Option<u64>,
-    /// Its other columns, as messages spell them.
-    pub fields: Map<String, Value>,
 }
 
 /// A reorg, with the start of its lists.
@@ -88,7 +68,7 @@ pub trait Queries: Send + Sync {
         &self,
         chain_id: ChainId,
         query: &RowQuery,
-    ) -> Result<(Position, Vec<FoundRow>), StoreError>;
+    ) -> Result<(Position, Vec<DatedRow>), StoreError>;
 
     /// A row of `accounts`.
     async fn account(

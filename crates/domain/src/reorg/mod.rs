@@ -5,11 +5,13 @@ mod halt;
 mod handler;
 #[cfg(test)]
 mod handler_tests;
+mod rollback;
 mod window;
 
 pub use coordinator::{ReorgCoordinator, Verdict};
 pub use halt::{Halt, HaltCause};
 pub use handler::{Fork, ReorgHandler};
+pub use rollback::{finalized_after, plan_restore, plan_rollback};
 pub use window::BlockChainWindow;
 
 use crate::ports::{SourceError, StoreError};

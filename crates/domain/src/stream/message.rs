@@ -3,16 +3,20 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use alloy_primitives::{hex, keccak256};
-use serde_json::{Value, json};
+use serde_json::{
+    Value, json,
+    value::{RawValue, to_raw_value},
+};
 
-use super::{Event, StoreName, StoredBlock};
-use crate::{BlockNumber, BlockRef, ChainId, Epoch, Name, Reorg};
+use super::{
+    StoreName, StoredBlock,
+    wire::{Content, Envelope, Orphan},
+};
+use crate::{BlockNumber, BlockRef, ChainId, ColumnType, Epoch, Name, Reorg, Row};
 
 /// What a message takes besides its lists, with the longest name and chain id, and other numbers of
 /// 13 digits. It decides where parts are cut, and so their ids: it can't change.
 const ENVELOPE_BYTES: usize = 400;
-/// The fields that can make a single event too large.
-const UNBOUNDED_FIELDS: [&str; 3] = ["input", "data", "args"];
 /// The year 10000, which RFC 3339 can't write.
 const END_OF_TIME: u64 = 253_402_300_800;
 
@@ -86,13 +90,6 @@ impl ReorgNotice {
     }
 }
 
-/// Which of a reorg's lists an item belongs to.
-#[derive(Clone, Copy, PartialEq)]
-enum Retracted {
-    Block,
-    Transaction,
-}
-
 /// Writes one stream's messages about one network.
 #[derive(Debug, Clone)]
 pub struct Composer {
@@ -127,95 +124,61 @@ impl Composer {
     ///
     /// Parts are cut before filtering, so a watchlist that changes between two attempts can't
     /// move an event into a part whose id the consumer has already seen.
-    pub fn events(
-        &self,
-        block: &StoredBlock,
-        events: &[Event],
-        wanted: impl Fn(&Event) -> bool,
-    ) -> Vec<Message> {
-        if !events.iter().any(&wanted) {
+    pub fn events(&self, block: &StoredBlock, wanted: impl Fn(&Row) -> bool) -> Vec<Message> {
+        let StoredBlock { epoch, content: block } = block;
+        if !block.rows.iter().any(&wanted) {
             return Vec::new();
         }
-        let header = &block.rows.header;
-        let key = |event: &Event| event.key(self.chain_id, header.number);
-        let rendered: Vec<_> =
-            events.iter().map(|event| (event, self.render(event, key(event)))).collect();
-        let part = |part: &[(&Event, String)]| {
-            let kept: Vec<_> = part
-                .iter()
-                .filter(|(event, _)| wanted(event))
-                .map(|(_, json)| json.as_str())
-                .collect();
-            let subject = format!(
-                "{} {} {} {} {}",
-                header.hash,
-                block.epoch,
-                key(part.first()?.0),
-                key(part.last()?.0),
-                part.len()
-            );
-            let fields = format!(
-                r#""store_from":{},"epoch":{},"block_number":{},"block_hash":"{}","block_time":{},"events":[{}]"#,
-                self.store_from,
-                block.epoch,
-                header.number,
-                header.hash,
-                json!(format_time(header.timestamp)),
-                kept.join(","),
-            );
-            (!kept.is_empty()).then(|| self.message(MessageKind::Events, &subject, &fields))
+        let BlockRef { number: block_number, hash: block_hash } = block.id;
+        let key = |row: &Row| row.key(self.chain_id, block_number);
+        let rendered: Vec<_> = block.rows.iter().map(|it| (it, self.render(it, key(it)))).collect();
+        let part = |part: &[(&Row, Box<RawValue>)]| {
+            let (first, last) = (key(part.first()?.0), key(part.last()?.0));
+            let subject = format!("{block_hash} {epoch} {first} {last} {}", part.len());
+            let kept = part.iter().filter(|(row, _)| wanted(row)).map(|(_, json)| &**json);
+            let content = Content::Events {
+                store_from: self.store_from,
+                epoch: epoch.0,
+                block_number,
+                block_hash,
+                block_time: format_time(block.timestamp),
+                events: Some(kept.collect::<Vec<_>>()).filter(|kept| !kept.is_empty())?,
+            };
+            Some(self.message(MessageKind::Events, &subject, content))
         };
         self.cut(&rendered).into_iter().filter_map(part).collect()
     }
 
     /// A reorg, in as many parts as it takes. Each part is enough to retract by.
     pub fn reorg(&self, reorg: &Reorg) -> Vec<Message> {
-        let blocks = reorg.orphaned_blocks.iter().map(|block| {
-            (
-                Retracted::Block,
-                format!(r#"{{"block_number":{},"block_hash":"{}"}}"#, block.number, block.hash),
-            )
-        });
-        let items: Vec<_> = blocks
-            .chain(
-                reorg
-                    .invalidated_tx_hashes
-                    .iter()
-                    .map(|hash| (Retracted::Transaction, format!("\"{hash}\""))),
-            )
-            .collect();
-        let mut offset = 0;
-        let part = |part: &[(Retracted, String)]| {
-            let list = |kind| {
-                part.iter()
-                    .filter(|item| item.0 == kind)
-                    .map(|item| item.1.as_str())
-                    .collect::<Vec<_>>()
-                    .join(",")
+        let orphan = |it: &BlockRef| raw(&Orphan { block_number: it.number, block_hash: it.hash });
+        let blocks = reorg.orphaned_blocks.iter().map(|block| (true, orphan(block)));
+        let transactions = reorg.invalidated_tx_hashes.iter().map(|hash| (false, raw(hash)));
+        let (items, mut offset) = (Vec::from_iter(blocks.chain(transactions)), 0);
+        let part = |part: &[(bool, Box<RawValue>)]| {
+            let list = |of_blocks| {
+                part.iter().filter(|item| item.0 == of_blocks).map(|item| &*item.1).collect()
             };
             let subject = format!("{} {offset} {}", reorg.epoch, part.len());
             offset += part.len();
-            let fields = format!(
-                r#""epoch":{},"fork_block":{},"depth":{},"source":"{}","orphaned_blocks":[{}],"invalidated_tx_hashes":[{}]"#,
-                reorg.epoch,
-                reorg.fork_block,
-                reorg.depth(),
-                reorg.source,
-                list(Retracted::Block),
-                list(Retracted::Transaction),
-            );
-            self.message(MessageKind::Reorg, &subject, &fields)
+            let content = Content::Reorg {
+                epoch: reorg.epoch.0,
+                fork_block: reorg.fork_block,
+                depth: reorg.depth(),
+                source: reorg.source.as_str(),
+                orphaned_blocks: list(true),
+                invalidated_tx_hashes: list(false),
+            };
+            self.message(MessageKind::Reorg, &subject, content)
         };
         self.cut(&items).into_iter().map(part).collect()
     }
 
     /// Says that `block`, stored in `epoch`, and all below it are final.
-    pub fn finalized(&self, block: BlockRef, epoch: Epoch) -> Message {
-        let fields = format!(
-            r#""store_from":{},"epoch":{epoch},"block_number":{},"block_hash":"{}""#,
-            self.store_from, block.number, block.hash
-        );
-        self.message(MessageKind::Finalized, &format!("{} {epoch}", block.hash), &fields)
+    pub fn finalized(&self, block: BlockRef, Epoch(epoch): Epoch) -> Message {
+        let (store_from, block_number, block_hash) = (self.store_from, block.number, block.hash);
+        let content = Content::Finalized { store_from, epoch, block_number, block_hash };
+        self.message(MessageKind::Finalized, &format!("{block_hash} {epoch}"), content)
     }
 
     /// A reorg for the callbacks, which have no size limit.
@@ -230,62 +193,71 @@ impl Composer {
     }
 
     /// Anyone can put a huge input on the chain, and that must not block a stream for ever.
-    fn render(&self, event: &Event, key: String) -> String {
-        let mut json = Value::Object(event.fields());
-        (json["kind"], json["key"]) = (event.kind().into(), key.into());
-        let whole = json.to_string();
-        match UNBOUNDED_FIELDS.into_iter().find(|field| json.get(field).is_some()) {
-            Some(field) if whole.len() > self.room() => {
-                (json[field], json["omitted"]) = (Value::Null, json!([field]));
-                json.to_string()
-            }
-            _ => whole,
-        }
+    fn render(&self, row: &Row, key: String) -> Box<RawValue> {
+        let mut json = Value::Object(row.fields());
+        (json["kind"], json["key"]) = (row.kind().into(), key.into());
+        let (whole, mut columns) = (raw(&json), row.table.columns.iter());
+        let unbounded = match row.table.contract() {
+            Some(_) => Some("args"),
+            None => columns.find(|it| it.kind == ColumnType::Bytes).map(|it| it.name.as_str()),
+        };
+        let Some(field) = unbounded.filter(|_| whole.get().len() > self.room()) else {
+            return whole;
+        };
+        (json[field], json["omitted"]) = (Value::Null, json!([field]));
+        raw(&json)
     }
 
     /// Runs of `items` that each fit a message; at least one run.
-    fn cut<'a, T>(&self, items: &'a [(T, String)]) -> Vec<&'a [(T, String)]> {
+    fn cut<'a, T>(&self, items: &'a [(T, Box<RawValue>)]) -> Vec<&'a [(T, Box<RawValue>)]> {
         let (mut parts, mut start, mut bytes) = (Vec::new(), 0, 0);
         for (at, (_, json)) in items.iter().enumerate() {
-            if at > start && bytes + json.len() > self.room() {
+            if at > start && bytes + json.get().len() > self.room() {
                 parts.push(&items[start..at]);
                 (start, bytes) = (at, 0);
             }
-            bytes += json.len() + 1;
+            bytes += json.get().len() + 1;
         }
         parts.push(&items[start..]);
         parts
     }
 
-    /// A name's alphabet needs no escaping in JSON.
-    fn message(&self, kind: MessageKind, subject: &str, fields: &str) -> Message {
-        let Self { scope, store, network, chain_id, .. } = self;
-        let id = hex::encode(
-            &keccak256(format!("{scope} {chain_id} {} {subject}", kind.as_str()))[..16],
-        );
-        let body = format!(
-            r#"{{"type":"{}","id":"{id}","network":"{network}","chain_id":{chain_id},"store":"{store}",{fields}}}"#,
-            kind.as_str()
-        );
+    fn message(&self, kind: MessageKind, subject: &str, content: Content) -> Message {
+        let Self { scope, store, network, chain_id: ChainId(chain_id), .. } = self;
+        let identity = format!("{scope} {chain_id} {} {subject}", kind.as_str());
+        let id = hex::encode(&keccak256(identity)[..16]);
+        let envelope = Envelope {
+            r#type: kind.as_str(),
+            id: &id,
+            network: network.as_str(),
+            chain_id: *chain_id,
+            store: &store.0,
+            content,
+        };
+        let body = Box::<str>::from(raw(&envelope)).into();
         Message { id, kind, network: network.clone(), body }
     }
+}
+
+fn raw(value: &impl serde::Serialize) -> Box<RawValue> {
+    to_raw_value(value).expect("every key is text")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{B256, BlockRows, Header};
+    use crate::{B256, RAW_LOGS, TableBlock};
 
     #[test]
     fn the_longest_envelope_fits_its_room() {
         let (number, network) = (10u64.pow(13) - 1, "n".repeat(64).parse().unwrap());
         let composer =
             Composer { store_from: number, ..Composer::new(network, ChainId(i64::MAX as u64)) };
-        let mut header = Header::new(number, B256::ZERO, B256::ZERO);
-        header.timestamp = Some(1);
-        let rows = BlockRows::new(header);
-        let block = StoredBlock { epoch: Epoch(number), has_header: true, rows, events: vec![] };
-        let body = composer.events(&block, &Event::all_of(&block), |_| true).remove(0).body;
+        let rows = vec![Row { table: RAW_LOGS.clone(), cells: Vec::new() }];
+        let block =
+            TableBlock { id: BlockRef { number, hash: B256::ZERO }, timestamp: Some(1), rows };
+        let body =
+            composer.events(&StoredBlock::new(Epoch(number), block), |_| true).remove(0).body;
         let envelope = body.find('[').unwrap() + "[]}".len();
         assert!(envelope <= ENVELOPE_BYTES, "{envelope}");
     }

@@ -1,22 +1,18 @@
 //! Publishing the tables as messages.
 
-mod event;
 mod filter;
 mod message;
-mod relay;
 mod store;
+mod wire;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
-pub use event::Event;
-pub use filter::{AddressSet, ArgCondition, Filter, Watchlists};
+pub use filter::{AddressSet, Filter, Test, Watchlists};
 pub use message::{Composer, Message, MessageKind, ReorgNotice, format_time};
-pub use relay::{Relay, RelayError, Relayed};
 pub use store::{StoreIdentity, StoreName};
 
 use crate::{
-    BlockNumber, BlockRows, Checkpoint, ContractEvent, Epoch, EventDefinition, Name, Position,
-    Table,
+    BlockNumber, Checkpoint, Epoch, Name, Position, Reorg, ReorgSource, Table, TableBlock,
 };
 
 /// When a block's events are sent.
@@ -65,10 +61,8 @@ pub struct Subscription {
     pub notify_finalized: bool,
     /// Where it begins.
     pub start: StreamStart,
-    /// The built-in tables that it includes.
-    pub tables: BTreeSet<Table>,
-    /// The events that it includes, each with its contract.
-    pub events: Vec<(Name, Arc<EventDefinition>)>,
+    /// The tables that it includes: the built-in ones in the catalog's order, and then events.
+    pub tables: Vec<Arc<Table>>,
     /// What an event has to satisfy.
     pub filter: Filter,
 }
@@ -81,21 +75,47 @@ impl Subscription {
         position: &Position,
         checkpoints: &[Checkpoint],
     ) -> Option<std::ops::Range<BlockNumber>> {
-        let mut start =
-            (!self.tables.is_empty() || self.events.is_empty()).then_some(position.start_block);
+        let has_blocks = self.tables.first().is_none_or(|table| table.contract().is_none());
+        let mut start = has_blocks.then_some(position.start_block);
         let mut end = match self.delivery {
             Delivery::Instant => position.next_block(),
             Delivery::Finalized => {
                 position.finalized.map_or(0, |block| block + 1).min(position.next_block())
             }
         };
-        for (contract, _) in &self.events {
-            let checkpoint =
-                checkpoints.iter().find(|checkpoint| checkpoint.contract == *contract)?;
+        for contract in self.tables.iter().filter_map(|table| table.contract()) {
+            let at = checkpoints.binary_search_by_key(&contract, |it| &it.contract).ok()?;
+            let checkpoint = &checkpoints[at];
             start = start.into_iter().chain([checkpoint.start_block]).min();
             end = end.min(checkpoint.next_block);
         }
         Some(start?..end)
+    }
+
+    /// Whether `reorg` is sent, and where it leaves `cursor`.
+    pub fn retract(&self, cursor: Cursor, reorg: &Reorg) -> (bool, Cursor) {
+        let resume = (reorg.fork_block + 1).max(cursor.first_block);
+        let takes_back_final_blocks = match reorg.source {
+            ReorgSource::Manual => true,
+            ReorgSource::Restore => false,
+            _ => cursor.next_block > resume,
+        };
+        let mut moved = Cursor {
+            epoch: reorg.epoch,
+            next_block: cursor.next_block.min(resume),
+            next_final: cursor.next_final.min(resume),
+            ..cursor
+        };
+        if reorg.source == ReorgSource::Restore {
+            // A `finalized` covers only its own store's events, so the pending ones go out again.
+            if self.notify_finalized {
+                moved.next_block = moved.next_block.min(moved.next_final);
+            }
+            moved.store_from = moved.next_block;
+        }
+        // An instant stream is told even if its cursor is below the fork: a message that was
+        // never acknowledged may have arrived.
+        (self.delivery == Delivery::Instant || takes_back_final_blocks, moved)
     }
 }
 
@@ -121,12 +141,19 @@ pub struct Cursor {
 pub struct StoredBlock {
     /// The network's epoch when the block was stored.
     pub epoch: Epoch,
-    /// Whether its row of `blocks` was read. If not, the header has only a number, hash and time.
-    pub has_header: bool,
-    /// Its rows in the built-in tables.
-    pub rows: BlockRows,
-    /// Its rows in contracts' tables.
-    pub events: Vec<(Name, ContractEvent)>,
+    /// Its rows in the included tables, in the order that they happened.
+    pub content: TableBlock,
+}
+
+impl StoredBlock {
+    /// The rows of one transaction or log keep the order of their tables.
+    pub fn new(epoch: Epoch, mut content: TableBlock) -> Self {
+        content.rows.sort_by_cached_key(|row| {
+            let mut place = row.place();
+            (place.next(), place.next())
+        });
+        Self { epoch, content }
+    }
 }
 
 /// What `prism status` shows for one stream on one network.

@@ -1,7 +1,9 @@
 //! Keeping `accounts` equal to what `transactions` adds up to.
 
 use prism_domain::{
-    AccountActivity, Address, BlockNumber, BlockRows, ChainId, account_activity, ports::StoreError,
+    Address, BlockNumber, BlockRows, ChainId,
+    internal::{AccountActivity, Cell, account_activity},
+    ports::StoreError,
 };
 
 use super::PgChain;
@@ -65,10 +67,10 @@ impl Additions {
         }
         let mut copy = Copy::start(tx, "accounts").await?;
         for (new, _) in new {
-            copy.row(
-                &[&self.chain_id.0],
-                &[&new.address, &new.sent, &new.received, &new.first_block],
-            );
+            let AccountActivity { address, sent, received, first_block } = *new;
+            let [chain_id, sent, received, first_block] =
+                [self.chain_id.0, sent, received, first_block].map(Cell::from);
+            copy.plain_row(&[chain_id, address.into(), sent, received, first_block]);
             copy.send().await?;
         }
         copy.finish().await

@@ -1,13 +1,14 @@
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use async_trait::async_trait;
 use prism_domain::{
-    BlockNumber, BlockRows, Table,
-    ports::{ChainAudit, StoreError},
+    BlockNumber,
+    internal::{ACCOUNTS, ChainAudit, DatedRow, Table},
+    ports::StoreError,
 };
 use sqlx::AssertSqlSafe;
 
-use super::{PgChain, rows};
+use super::PgChain;
 use crate::sql::{ReadColumn, int, port, query};
 
 const COUNTS: &str =
@@ -18,36 +19,13 @@ const BY_ADDRESS: &str = "
 
 #[async_trait]
 impl ChainAudit for PgChain {
-    async fn rows(&self, range: RangeInclusive<BlockNumber>) -> Result<Vec<BlockRows>, StoreError> {
-        let mut tx = self.database.snapshot().await?;
-        Ok(rows::read(&mut tx, self.chain_id, &range, &Table::ALL).await?.into_values().collect())
-    }
-
-    async fn misdated_rows(
+    async fn rows(
         &self,
+        tables: &[Arc<Table>],
         range: RangeInclusive<BlockNumber>,
-    ) -> Result<Vec<(BlockNumber, Table)>, StoreError> {
-        port(async {
-            let mut tx = self.database.snapshot().await?;
-            let mut found = Vec::new();
-            for table in Table::ALL {
-                let select = query(AssertSqlSafe(format!(
-                    "SELECT DISTINCT block_number FROM (
-                         SELECT block_number, block_time FROM {table}
-                         WHERE chain_id = $1 AND block_number BETWEEN $2 AND $3
-                         EXCEPT SELECT block_number, date_trunc('second', block_time) FROM blocks
-                         WHERE chain_id = $1 AND block_number BETWEEN $2 AND $3
-                     ) misdated"
-                )));
-                let select =
-                    select.bind(self.id()).bind(int(*range.start())).bind(int(*range.end()));
-                for row in select.fetch_all(&mut *tx).await? {
-                    found.push((row.read("block_number")?, table));
-                }
-            }
-            Ok(found)
-        })
-        .await
+    ) -> Result<Vec<DatedRow>, StoreError> {
+        let mut tx = self.database.snapshot().await?;
+        Ok(self.database.read_rows(&mut tx, self.chain_id, tables, &range).await?)
     }
 
     async fn miscounted_accounts(
@@ -74,7 +52,8 @@ impl ChainAudit for PgChain {
     async fn recount_accounts(&self) -> Result<(), StoreError> {
         port(async {
             let mut tx = self.database.write().await?;
-            if crate::registry::lock_network(&mut tx, self.chain_id).await?.spec.index.accounts {
+            if crate::networks::lock_network(&mut tx, self.chain_id).await?.spec.index.has(ACCOUNTS)
+            {
                 query("DELETE FROM accounts WHERE chain_id = $1")
                     .bind(self.id())
                     .execute(&mut *tx)

@@ -1,19 +1,21 @@
 use async_trait::async_trait;
 use prism_domain::{
-    BlockNumber, BlockRef, BlockRows, Header, Segment,
-    ports::{ChainMarkers, StoreError},
+    BlockNumber, BlockRef, BlockRows, Epoch, Header, Reorg,
+    internal::{FinalityMarker, HeadMarker, ReorgLog, Segment},
+    ports::StoreError,
 };
 
-use super::{PgChain, load, partitions::Due};
+use super::{PgChain, coverage, partitions::Due};
 use crate::{
     database::UNSYNCED,
-    registry::lock_network,
+    networks::lock_network,
+    reorg_log,
     sql::{int, port, query},
 };
 
 #[async_trait]
-impl ChainMarkers for PgChain {
-    async fn leap(&self, from: Option<BlockRef>, header: &Header) -> Result<(), StoreError> {
+impl FinalityMarker for PgChain {
+    async fn skip_to(&self, from: Option<BlockRef>, header: &Header) -> Result<(), StoreError> {
         port(async {
             let segment =
                 Segment::link(vec![BlockRows::new(header.clone())]).ok_or(StoreError::Conflict)?;
@@ -26,8 +28,9 @@ impl ChainMarkers for PgChain {
             {
                 return Err(StoreError::Conflict.into());
             }
-            self.cover(&mut tx, &segment, network.spec.start_block, false).await?;
-            load::rows(&mut tx, self.chain_id, segment.blocks(), false).await?;
+            self.cover(&mut tx, &segment, &network.spec, false).await?;
+            self.load(&mut tx, &segment, &network.spec.index).await?;
+            coverage::restart_at(&mut tx, self.chain_id, header.number, false).await?;
             self.move_tip(&mut tx, Some(header.id())).await?;
             self.raise_finalized(header.number, header.id()).execute(&mut *tx).await?;
             Ok(tx.commit().await?)
@@ -45,7 +48,10 @@ impl ChainMarkers for PgChain {
         let update = query("UPDATE networks SET finality_tag_served = true WHERE chain_id = $1");
         Ok(self.database.execute(update.bind(self.id())).await?)
     }
+}
 
+#[async_trait]
+impl HeadMarker for PgChain {
     async fn note_head(&self, head: BlockNumber) -> Result<(), StoreError> {
         port(async {
             // The next poll would repair its loss, so a new block needn't wait for this to be synced.
@@ -72,5 +78,20 @@ impl PgChain {
             .bind(self.id())
             .bind(int(number))
             .bind(tip.hash.0)
+    }
+}
+
+#[async_trait]
+impl ReorgLog for PgChain {
+    async fn reorg_after(&self, epoch: Epoch) -> Result<Option<Reorg>, StoreError> {
+        Ok(reorg_log::read_after(&mut self.database.snapshot().await?, self.chain_id, epoch)
+            .await?)
+    }
+
+    async fn settle(&self, epoch: Epoch) -> Result<(), StoreError> {
+        let update = query(
+            "UPDATE networks SET settled_epoch = greatest(settled_epoch, $2) WHERE chain_id = $1",
+        );
+        Ok(self.database.execute(update.bind(self.id()).bind(int(epoch.0))).await?)
     }
 }

@@ -3,23 +3,23 @@
 mod accounts;
 mod audit;
 mod cascade;
-mod load;
+pub(crate) mod coverage;
 mod markers;
 mod partitions;
-pub(crate) mod reorg_log;
 mod repository;
-pub(crate) mod rows;
 mod writer;
 
-use prism_domain::{Address, ChainId};
+use std::sync::Arc;
+
+use prism_domain::{Address, ChainId, internal::NetworkStore};
 pub(crate) use repository::block_ref;
 
-use crate::{Database, sql::int};
+use crate::{Database, contracts::PgContracts, sql::int};
 
-/// Implements every port of [`ChainStore`](prism_domain::ports::ChainStore).
 pub(crate) struct PgChain {
-    pub database: Database,
-    pub chain_id: ChainId,
+    database: Database,
+    chain_id: ChainId,
+    contracts: Arc<PgContracts>,
     /// Held by the append that commits next. It has the accounts that the last one changed.
     turn: tokio::sync::Mutex<Vec<Address>>,
     /// Held while indexes are built, since overlapping appends may both find that due.
@@ -27,12 +27,26 @@ pub(crate) struct PgChain {
 }
 
 impl PgChain {
-    pub(crate) fn new(database: Database, chain_id: ChainId) -> Self {
-        Self { database, chain_id, turn: <_>::default(), building: <_>::default() }
+    pub(crate) fn ports(database: Database, chain_id: ChainId) -> NetworkStore {
+        let contracts = Arc::new(PgContracts { database: database.clone(), chain_id });
+        let (turn, building) = <_>::default();
+        let chain = Arc::new(Self { database, chain_id, contracts, turn, building });
+        NetworkStore {
+            blocks: chain.clone(),
+            writer: chain.clone(),
+            deleter: chain.clone(),
+            reorgs: chain.clone(),
+            finality: chain.clone(),
+            head: chain.clone(),
+            coverage: chain.contracts.clone(),
+            schema: chain.contracts.clone(),
+            contracts: chain.clone(),
+            audit: chain,
+        }
     }
 
     /// The value of the `chain_id` column.
-    pub(crate) fn id(&self) -> i64 {
+    fn id(&self) -> i64 {
         int(self.chain_id.0)
     }
 }

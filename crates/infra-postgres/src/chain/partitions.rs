@@ -3,32 +3,14 @@
 //! Hashes and addresses arrive in random order, so one index over a whole chain would soon outgrow
 //! memory and cost a disk read per row. A partition's index stops growing.
 
-use prism_domain::{BlockRows, Segment};
+use prism_domain::{
+    BlockRows,
+    internal::{BUILT_IN, IndexSettings, NetworkSpec, Segment},
+};
 use sqlx::{AssertSqlSafe, raw_sql};
 
 use super::PgChain;
 use crate::sql::{ReadColumn, Result, Tx, int, query};
-
-const TABLES: [&str; 6] =
-    ["blocks", "transactions", "failed_transactions", "large_transfers", "token_transfers", "logs"];
-
-/// Each look-up index as its table and leading column, the slowest to build first.
-const LOOKUPS: [(&str, &str); 14] = [
-    ("token_transfers", "token_address"),
-    ("token_transfers", "from_address"),
-    ("token_transfers", "to_address"),
-    ("logs", "address"),
-    ("logs", "topic0"),
-    ("transactions", "tx_hash"),
-    ("transactions", "from_address"),
-    ("transactions", "to_address"),
-    ("failed_transactions", "from_address"),
-    ("failed_transactions", "to_address"),
-    ("large_transfers", "from_address"),
-    ("large_transfers", "to_address"),
-    ("blocks", "block_hash"),
-    ("blocks", "miner"),
-];
 
 /// The rows that the busiest table should have in a partition: about 100,000 Ethereum blocks.
 const TARGET_ROWS: u64 = 25_000_000;
@@ -50,7 +32,7 @@ impl PgChain {
         &self,
         tx: &mut Tx,
         segment: &Segment,
-        start_block: u64,
+        spec: &NetworkSpec,
         backfilling: bool,
     ) -> Result<bool> {
         let (first_block, last_block) = (segment.first().number, segment.tip().number);
@@ -62,9 +44,10 @@ impl PgChain {
                          JOIN pg_class c ON c.oid = to_regclass(t || '_p' || id))::bigint + 1 AS rows
                  FROM partitions WHERE chain_id = $1 ORDER BY first_block DESC LIMIT 1",
             );
-            let newest = newest.bind(self.id()).bind(TABLES).fetch_optional(&mut **tx).await?;
+            let tables: Vec<_> = BUILT_IN.iter().map(|table| &*table.name).collect();
+            let newest = newest.bind(self.id()).bind(tables).fetch_optional(&mut **tx).await?;
             let (from, previous) = match newest {
-                None => (start_block, None),
+                None => (spec.start_block, None),
                 Some(row) => {
                     let (first, end): (u64, u64) =
                         (row.read("first_block")?, row.read("end_block")?);
@@ -74,7 +57,7 @@ impl PgChain {
                     (end, Some((end - first, row.read("rows")?)))
                 }
             };
-            let width = width(segment.blocks(), previous);
+            let width = width(&spec.index, segment.blocks(), previous);
             self.create(tx, from, (from.max(first_block) / width + 1) * width, !backfilling)
                 .await?;
         }
@@ -90,15 +73,15 @@ impl PgChain {
 
         let chain = self.chain_id;
         // Attaching, unlike `PARTITION OF`, neither waits for readers nor blocks them.
-        let tables = TABLES.map(|table| {
+        let tables = BUILT_IN.iter().map(|table| &table.name).map(|table| {
             format!(
                 "CREATE TABLE {table}_p{id} (LIKE {table} INCLUDING STORAGE INCLUDING COMPRESSION);
                  ALTER TABLE {table} ATTACH PARTITION {table}_p{id}
                  FOR VALUES FROM ({chain}, {first}) TO ({chain}, {end});"
             )
         });
-        let indexes = LOOKUPS.iter().filter(|_| indexed).map(|lookup| create_index(id, lookup));
-        let statements: String = tables.into_iter().chain(indexes).collect();
+        let statements: String =
+            tables.chain(indexes(id).into_iter().filter(|_| indexed)).collect();
         raw_sql(AssertSqlSafe(statements)).execute(&mut **tx).await?;
         Ok(())
     }
@@ -116,9 +99,7 @@ impl PgChain {
         for partition in partitions {
             let id: u32 = partition.read("id")?;
             tracing::info!(chain = %self.chain_id, partition = id, "building look-up indexes");
-            self.database
-                .build_in_parallel(LOOKUPS.iter().map(|lookup| create_index(id, lookup)).collect())
-                .await?;
+            self.database.build_in_parallel(indexes(id)).await?;
             let done = query("UPDATE partitions SET indexed = true WHERE id = $1");
             self.database.execute(done.bind(i64::from(id))).await?;
         }
@@ -126,18 +107,26 @@ impl PgChain {
     }
 }
 
-fn create_index(id: u32, (table, column): &(&str, &str)) -> String {
-    // A hash finds a row or two. An address finds many, which readers want by height.
-    let order = if column.ends_with("_hash") { "" } else { ", block_number" };
-    format!("CREATE INDEX IF NOT EXISTS {table}_p{id}_{column} ON {table}_p{id} ({column}{order});")
+/// The statements that build a partition's look-up indexes, those of the small `blocks` last.
+fn indexes(id: u32) -> Vec<String> {
+    let columns = BUILT_IN.iter().rev().flat_map(|table| {
+        table.columns.iter().filter(|it| it.is_indexed).map(|column| (&table.name, &column.name))
+    });
+    let create = |(table, column): (&String, &String)| {
+        // A hash finds a row or two. An address or a topic finds many, which readers want by height.
+        let order = if column.ends_with("_hash") { "" } else { ", block_number" };
+        format!(
+            "CREATE INDEX IF NOT EXISTS {table}_p{id}_{column} ON {table}_p{id} ({column}{order});"
+        )
+    };
+    columns.map(create).collect()
 }
 
 /// How many blocks the next partition should span, given the last one's span and rows.
 ///
 /// A chain can go from empty to busy, so the width grows fourfold at most.
-fn width(sample: &[BlockRows], previous: Option<(u64, u64)>) -> u64 {
-    let busiest =
-        |b: &BlockRows| b.transactions.len().max(b.token_transfers.len()).max(b.logs.len());
+fn width(index: &IndexSettings, sample: &[BlockRows], previous: Option<(u64, u64)>) -> u64 {
+    let busiest = |block| index.tables().map(|table| index.count(table, block)).max().unwrap_or(0);
     let sampled = (sample.len() as u64, sample.iter().map(busiest).sum::<usize>() as u64);
     let fitting = |(blocks, rows): (u64, u64)| TARGET_ROWS.saturating_mul(blocks) / rows.max(1);
     let limit = previous.map_or(FIRST_WIDTH, |previous| {
@@ -152,6 +141,7 @@ mod tests {
 
     #[test]
     fn width_follows_density() {
+        let width = |sample: &[BlockRows], previous| width(&<_>::default(), sample, previous);
         let sample = |transactions| {
             let mut block = BlockRows::default();
             block.transactions = vec![prism_domain::Transaction::default(); transactions];

@@ -9,7 +9,7 @@ use sqlx::postgres::PgRow;
 
 use super::PgChain;
 use crate::{
-    registry::read_network,
+    networks::read_network,
     sql::{ReadColumn, Result, Tx, int, port, query},
 };
 

@@ -3,14 +3,18 @@ use std::pin::pin;
 use async_trait::async_trait;
 use futures_util::future::poll_immediate;
 use prism_domain::{
-    Address, BlockRef, ContractBatch, Epoch, IndexSettings, Segment, StoredNetwork,
-    ports::{BlockWriter, Generation, StoreError},
+    Address, BlockRef,
+    internal::{
+        ACCOUNTS, BlockWriter, ContractBatch, ContractWriter, IndexSettings, Segment, StoredNetwork,
+    },
+    ports::StoreError,
 };
 use tokio::{sync::MutexGuard, task::coop::unconstrained};
 
-use super::{PgChain, accounts::Additions, load, partitions::Due};
+use super::{PgChain, accounts::Additions, partitions::Due};
 use crate::{
-    registry::{lock_network, read_network},
+    copy::shared,
+    networks::{lock_network, read_network},
     sql::{Result, Tx, int, query},
 };
 
@@ -30,15 +34,26 @@ impl PgChain {
 
     /// The part of an append that needs no lock: nobody sees the rows unless the tip, checked
     /// afterwards, is their parent.
-    async fn load(
+    pub(super) async fn load(
         &self,
         tx: &mut Tx,
         segment: &Segment,
         index: &IndexSettings,
     ) -> Result<Additions> {
-        load::rows(tx, self.chain_id, segment.blocks(), index.logs).await?;
-        Additions::find(tx, self.chain_id, if index.accounts { segment.blocks() } else { &[] })
-            .await
+        let blocks = segment.blocks();
+        for table in index.tables() {
+            let Some(first) = blocks.iter().position(|it| index.count(table, it) > 0) else {
+                continue;
+            };
+            let mut copy = self.database.copy_into(tx, table).await?;
+            for block in &blocks[first..] {
+                let shared = shared(self.chain_id, block.header.number, block.header.timestamp);
+                index.rows(table, block, &mut |cells| copy.row(&shared, &table.columns, cells));
+                copy.send().await?;
+            }
+            copy.finish().await?;
+        }
+        Additions::find(tx, self.chain_id, if index.has(ACCOUNTS) { blocks } else { &[] }).await
     }
 
     /// Begins a transaction, and waits for the append before this one. Meanwhile it
@@ -67,33 +82,23 @@ impl PgChain {
         Ok((tx, turn, loaded?))
     }
 
-    pub(crate) async fn write_segment(
-        &self,
-        segment: &Segment,
-        contracts: &[ContractBatch],
-        epoch: Option<Epoch>,
-        generations: &[Generation],
-    ) -> Result<()> {
+    async fn write_segment(&self, segment: &Segment, batch: Option<&ContractBatch>) -> Result<()> {
         let (mut tx, mut turn, loaded) = self.take_turn(segment).await?;
         let StoredNetwork { spec, position } = lock_network(&mut tx, self.chain_id).await?;
-        let fits = match position.tip {
-            Some(tip) => segment.first().extends(tip),
-            None => segment.first().number == position.start_block,
-        };
-        if !fits || epoch.is_some_and(|epoch| epoch != position.epoch) {
+        if !segment.continues(&position) || batch.is_some_and(|it| it.epoch != position.epoch) {
             return Err(StoreError::Conflict.into());
         }
         let tip = segment.tip();
         let backfilling = position.head.is_some_and(|head| head > tip.number + NEAR_HEAD);
-        let unindexed = self.cover(&mut tx, segment, spec.start_block, backfilling).await?;
+        let unindexed = self.cover(&mut tx, segment, &spec, backfilling).await?;
         let additions = match loaded {
             Some(mut early) => early.find_again(&mut tx, &turn).await.map(|()| early)?,
             None => self.load(&mut tx, segment, &spec.index).await?,
         };
         additions.write(&mut tx).await?;
         *turn = additions.addresses();
-        for (at, batch) in contracts.iter().enumerate() {
-            self.store_batch(&mut tx, batch, generations.get(at).copied()).await?;
+        if let Some(batch) = batch {
+            self.contracts.store(&mut tx, batch).await?;
         }
         self.move_tip(&mut tx, Some(tip)).await?;
         tx.commit().await?;
@@ -109,6 +114,21 @@ impl PgChain {
 #[async_trait]
 impl BlockWriter for PgChain {
     async fn append(&self, segment: &Segment) -> Result<(), StoreError> {
-        Ok(self.write_segment(segment, &[], None, &[]).await?)
+        Ok(self.write_segment(segment, None).await?)
+    }
+}
+
+#[async_trait]
+impl ContractWriter for PgChain {
+    async fn commit(&self, batch: &ContractBatch) -> Result<(), StoreError> {
+        Ok(self.contracts.commit(batch).await?)
+    }
+
+    async fn append_with(
+        &self,
+        segment: &Segment,
+        batch: &ContractBatch,
+    ) -> Result<(), StoreError> {
+        Ok(self.write_segment(segment, Some(batch)).await?)
     }
 }

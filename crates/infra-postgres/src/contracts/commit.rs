@@ -1,35 +1,29 @@
-//! Writing a contract's batch.
+//! Writing a batch of contracts' rows.
 
 use std::collections::{BTreeMap, HashMap};
 
 use prism_domain::{
-    B256, ContractBatch, Epoch, Position,
-    ports::{Generation, StoreError},
+    B256, Position,
+    internal::{BatchPart, ContractBatch},
+    ports::StoreError,
 };
-use sqlx::AssertSqlSafe;
 
-use super::{layout::column_list, tables::generation};
+use super::PgContracts;
 use crate::{
-    chain::PgChain,
-    copy::{Copy, Field, Time},
-    registry::lock_network,
+    copy::{Copy, shared},
+    networks::lock_network,
     sql::{ReadColumn, Result, Tx, int, query},
 };
 
-impl PgChain {
-    pub(super) async fn commit_batch(
-        &self,
-        batch: &ContractBatch,
-        epoch: Epoch,
-        generation: Option<Generation>,
-    ) -> Result<()> {
+impl PgContracts {
+    pub(crate) async fn commit(&self, batch: &ContractBatch) -> Result<()> {
         let mut tx = self.database.write().await?;
         let position = lock_network(&mut tx, self.chain_id).await?.position;
-        if position.epoch != epoch || *batch.range.end() >= position.next_block() {
+        if position.epoch != batch.epoch || *batch.range().end() >= position.next_block() {
             return Err(StoreError::Conflict.into());
         }
         self.tie_to_blocks(&mut tx, batch, &position).await?;
-        self.store_batch(&mut tx, batch, generation).await?;
+        self.store(&mut tx, batch).await?;
         Ok(tx.commit().await?)
     }
 
@@ -62,7 +56,6 @@ impl PgChain {
 
         let mut unknown = Vec::new();
         for block in &batch.blocks {
-            let has_rows = !block.events.is_empty() || !block.raw_logs.is_empty();
             match stored.get(&block.id.number) {
                 Some(hash) if *hash != block.id.hash => {
                     let message = format!(
@@ -72,7 +65,7 @@ impl PgChain {
                     return Err(StoreError::Unavailable(message).into());
                 }
                 // That a block has no rows is worth recording only while it can be replaced.
-                None if has_rows || Some(block.id.number) > position.finalized => {
+                None if !block.rows.is_empty() || Some(block.id.number) > position.finalized => {
                     unknown.push(block)
                 }
                 _ => {}
@@ -83,108 +76,66 @@ impl PgChain {
         }
         let mut copy = Copy::start(tx, "event_blocks").await?;
         for block in unknown {
-            copy.row(
-                &[&self.chain_id.0],
-                &[&block.id.number, &block.id.hash, &block.timestamp.map(Time)],
-            );
+            let [chain_id, number, time] = shared(self.chain_id, block.id.number, block.timestamp);
+            copy.plain_row(&[chain_id, number, block.id.hash.into(), time]);
         }
         copy.finish().await
     }
 
-    pub(crate) async fn store_batch(
-        &self,
-        tx: &mut Tx,
-        batch: &ContractBatch,
-        made_in: Option<Generation>,
-    ) -> Result<()> {
-        let (chain_id, contract) = (self.chain_id.0, batch.contract.as_str());
-        let raw_logs = || {
-            batch.blocks.iter().flat_map(|block| block.raw_logs.iter().map(move |raw| (block, raw)))
+    /// The caller holds the network's lock, and has checked the epoch.
+    pub(crate) async fn store(&self, tx: &mut Tx, batch: &ContractBatch) -> Result<()> {
+        let mut tables = BTreeMap::<_, Vec<_>>::new();
+        for block in &batch.blocks {
+            for row in &block.rows {
+                tables
+                    .entry((&row.table.name, row.table.contract()))
+                    .or_default()
+                    .push((block, row));
+            }
+        }
+        let events = tables.iter().filter(|((_, contract), _)| contract.is_some());
+        let (names, last_blocks): (Vec<_>, Vec<_>) = events
+            .filter_map(|((name, _), rows)| Some((name.as_str(), int(rows.last()?.0.id.number))))
+            .unzip();
+        let each = |number: fn(&BatchPart) -> u64| -> Vec<_> {
+            batch.parts.iter().map(|part| int(number(part))).collect()
         };
-        let advance = query(AssertSqlSafe(format!(
-            "UPDATE contracts SET next_block = $5 + 1, undecoded_logs = undecoded_logs + $6
-             WHERE name = $1 AND chain_id = $2 AND definition = $3 AND next_block = $4
-               AND ($7::bigint IS NULL OR $7 = {})",
-            generation("$8"),
-        )))
-        .bind(contract)
+        let advance = query(
+            "WITH reached AS (
+                 INSERT INTO event_tables SELECT $1, * FROM unnest($2::text[], $3::bigint[])
+                 ON CONFLICT (chain_id, name) DO UPDATE SET last_block = excluded.last_block
+             )
+             UPDATE contracts c SET next_block = last + 1, undecoded_logs = undecoded_logs + undecoded
+             FROM unnest($4::text[], $5::bigint[], $6::bigint[], $7::bigint[], $8::bigint[])
+                  part (name, generation, first, last, undecoded)
+             WHERE (c.name, c.generation, next_block, chain_id) = (part.name, part.generation, first, $1)",
+        )
         .bind(self.id())
-        .bind(&*batch.fingerprint)
-        .bind(int(*batch.range.start()))
-        .bind(int(*batch.range.end()))
-        .bind(raw_logs().filter(|(_, raw)| !raw.decoded).count() as i64)
-        .bind(made_in.map(|Generation(number)| int(number)))
-        .bind(self.database.events_schema());
-        if advance.execute(&mut **tx).await?.rows_affected() != 1 {
+        .bind(names)
+        .bind(last_blocks)
+        .bind(batch.parts.iter().map(|part| part.contract.name.as_str()).collect::<Vec<_>>())
+        .bind(each(|part| part.generation.0))
+        .bind(each(|part| *part.range.start()))
+        .bind(each(|part| *part.range.end()))
+        .bind(each(|part| part.undecoded_logs));
+        if advance.execute(&mut **tx).await?.rows_affected() != batch.parts.len() as u64 {
             return Err(StoreError::Conflict.into());
         }
 
-        let tables: BTreeMap<_, _> = batch
-            .blocks
-            .iter()
-            .flat_map(|block| &block.events)
-            .map(|row| (row.event.table(), &row.event))
-            .collect();
-        for (table, event) in tables {
-            // A column that a reindex added comes last, wherever the event has it.
-            let target = format!("{} ({})", self.database.event_table(table), column_list(event));
-            let mut copy = Copy::start(tx, &target).await?;
-            for block in &batch.blocks {
-                let time = block.timestamp.map(Time);
-                for row in block.events.iter().filter(|row| row.event.table() == table) {
-                    let values: Vec<_> =
-                        row.values.iter().map(|value| value as &dyn Field).collect();
-                    copy.row(
-                        &[
-                            &chain_id,
-                            &block.id.number,
-                            &time,
-                            &row.tx_index,
-                            &row.tx_hash,
-                            &row.log_index,
-                            &row.address,
-                        ],
-                        &values,
-                    );
-                }
+        for rows in tables.values() {
+            let mut copy = self.database.copy_into(tx, &rows[0].1.table).await?;
+            for (block, row) in rows {
+                let shared = shared(self.chain_id, block.id.number, block.timestamp);
+                copy.row(&shared, &row.table.columns, &row.cells);
                 copy.send().await?;
             }
             copy.finish().await?;
         }
-
-        if raw_logs().next().is_some() {
-            let mut copy = Copy::start(tx, "raw_logs").await?;
-            for (block, raw) in raw_logs() {
-                let log = &raw.log;
-                let [t0, t1, t2, t3] = [0, 1, 2, 3].map(|at| log.topics.get(at).copied());
-                copy.row(
-                    &[
-                        &chain_id,
-                        &block.id.number,
-                        &block.timestamp.map(Time),
-                        &log.tx_index,
-                        &log.tx_hash,
-                        &log.log_index,
-                    ],
-                    &[
-                        &log.address,
-                        &contract,
-                        &t0,
-                        &t1,
-                        &t2,
-                        &t3,
-                        &log.data,
-                        &raw.decoded,
-                        &raw.reason.as_str(),
-                    ],
-                );
-            }
-            copy.finish().await?;
-        }
-        if !batch.children.is_empty() {
+        for part in batch.parts.iter().filter(|part| !part.children.is_empty()) {
             let mut copy = Copy::start(tx, "factory_children").await?;
-            for (address, block_number) in &batch.children {
-                copy.row(&[&chain_id, &contract], &[address, block_number]);
+            for (&child, &block) in &part.children {
+                let name = part.contract.name.to_string();
+                copy.plain_row(&[self.chain_id.0.into(), name.into(), child.into(), block.into()]);
             }
             copy.finish().await?;
         }

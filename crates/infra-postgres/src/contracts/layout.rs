@@ -2,43 +2,19 @@
 //!
 //! A table is changed in place, since what users have built on it would not survive a new one.
 
-use prism_domain::{ColumnType, EventDefinition};
+use prism_domain::internal::Table;
 
-use super::tables::index_name;
+use super::indexes::index_name;
 use crate::{
     Database,
+    rows::{SHARED_COLUMNS, sql_type},
     sql::{ReadColumn, Result, Tx, query, quoted},
 };
 
-/// Types are spelled as `format_type` spells them.
-const STANDARD_COLUMNS: [(&str, &str); 7] = [
-    ("chain_id", "bigint"),
-    ("block_number", "bigint"),
-    ("block_time", "timestamp with time zone"),
-    ("tx_index", "integer"),
-    ("tx_hash", "bytea"),
-    ("log_index", "bigint"),
-    ("contract_address", "bytea"),
-];
-
 /// Each column's name and type.
-fn columns(event: &EventDefinition) -> impl Iterator<Item = (&str, &str)> {
-    let parameters = event.parameters().iter().map(|parameter| {
-        let sql_type = match parameter.column_type() {
-            ColumnType::Boolean => "boolean",
-            ColumnType::Numeric => "numeric(78,0)",
-            ColumnType::Address | ColumnType::Bytes => "bytea",
-            ColumnType::Text => "text",
-            ColumnType::Json => "jsonb",
-        };
-        (parameter.column(), sql_type)
-    });
-    STANDARD_COLUMNS.into_iter().chain(parameters)
-}
-
-/// The columns that a row is written to, as SQL.
-pub(super) fn column_list(event: &EventDefinition) -> String {
-    columns(event).map(|(name, _)| quoted(name)).collect::<Vec<_>>().join(", ")
+fn columns(event: &Table) -> impl Iterator<Item = (&str, &str)> {
+    let own = event.columns.iter().map(|column| (&*column.name, sql_type(column.kind)));
+    SHARED_COLUMNS.into_iter().chain(own)
 }
 
 fn declaration((name, sql_type): (&str, &str)) -> String {
@@ -65,7 +41,7 @@ pub(super) struct StoredTable {
 
 impl StoredTable {
     pub(super) async fn find(tx: &mut Tx, database: &Database, name: &str) -> Result<Option<Self>> {
-        let sql = database.event_table(name);
+        let sql = database.in_events(name);
         let select = query(
             "SELECT attname::text AS name, format_type(atttypid, atttypmod) AS type FROM pg_attribute
              WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
@@ -118,12 +94,13 @@ struct Dependent {
 }
 
 impl Changes {
-    pub(super) fn create(&mut self, database: &Database, event: &EventDefinition) {
+    pub(super) fn create(&mut self, database: &Database, event: &Table) {
         self.statements.push(format!(
-            "CREATE TABLE {} ({}, CONSTRAINT {} PRIMARY KEY (chain_id, block_number, tx_index, log_index))",
-            database.event_table(event.table()),
+            "CREATE TABLE {} ({}, CONSTRAINT {} PRIMARY KEY (chain_id, {}))",
+            database.sql_name(event),
             columns(event).map(declaration).collect::<Vec<_>>().join(", "),
-            quoted(&index_name(event.table(), "")),
+            quoted(&index_name(&event.name, "")),
+            event.key().join(", "),
         ));
     }
 
@@ -140,12 +117,11 @@ impl Changes {
         tx: &mut Tx,
         database: &Database,
         table: &StoredTable,
-        event: &EventDefinition,
+        event: &Table,
     ) -> Result<()> {
         let sql = &table.sql;
         // They would slow the backfill down, and are built again after it.
-        let indexes: Vec<_> =
-            table.own_indexes().iter().map(|it| database.event_table(it)).collect();
+        let indexes: Vec<_> = table.own_indexes().iter().map(|it| database.in_events(it)).collect();
         self.statements.push(format!("DROP INDEX IF EXISTS {}", indexes.join(", ")));
         self.statements.push(format!("TRUNCATE {sql}"));
 

@@ -1,32 +1,47 @@
 //! Contracts: their checkpoints, and the tables that their ABIs define.
 
 mod commit;
+mod indexes;
 mod layout;
 pub(crate) mod registration;
 mod rollback;
-pub(crate) mod tables;
 
 use std::ops::RangeInclusive;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use prism_domain::{
-    BlockNumber, ChainId, Checkpoint, Children, Contract, ContractBatch, ContractEvent, Epoch,
-    Name, Position, Segment,
-    ports::{ContractStore, Generation, StoreError},
+    BlockNumber, ChainId, Name, Position,
+    internal::{Checkpoint, Children, Contract, ContractCoverage, ContractSchema, Generation},
+    ports::StoreError,
 };
-use sqlx::{AssertSqlSafe, postgres::PgRow};
+use sqlx::postgres::PgRow;
 
 use crate::{
-    chain::PgChain,
-    registry::read_network,
+    Database,
+    networks::read_network,
     sql::{ReadColumn, Result, Tx, int, port, query},
 };
+
+/// One network's contracts.
+pub(crate) struct PgContracts {
+    pub database: Database,
+    pub chain_id: ChainId,
+}
+
+impl PgContracts {
+    /// The value of the `chain_id` column.
+    fn id(&self) -> i64 {
+        int(self.chain_id.0)
+    }
+}
 
 fn checkpoint(row: &PgRow) -> Result<Checkpoint> {
     Ok(Checkpoint {
         contract: row.read("name")?,
         fingerprint: row.read("definition")?,
+        // `prism check` also reads a store that has yet to be migrated.
+        generation: row.read("generation").map(Generation).unwrap_or_default(),
         start_block: row.read("start_block")?,
         next_block: row.read("next_block")?,
         undecoded_logs: row.read("undecoded_logs")?,
@@ -34,13 +49,12 @@ fn checkpoint(row: &PgRow) -> Result<Checkpoint> {
 }
 
 pub(crate) async fn read_checkpoints(tx: &mut Tx, chain_id: ChainId) -> Result<Vec<Checkpoint>> {
-    let select =
-        query("SELECT * FROM contracts WHERE chain_id = $1 ORDER BY name").bind(int(chain_id.0));
-    select.fetch_all(&mut **tx).await?.iter().map(checkpoint).collect()
+    let select = query(r#"SELECT * FROM contracts WHERE chain_id = $1 ORDER BY name COLLATE "C""#);
+    select.bind(int(chain_id.0)).fetch_all(&mut **tx).await?.iter().map(checkpoint).collect()
 }
 
 #[async_trait]
-impl ContractStore for PgChain {
+impl ContractSchema for PgContracts {
     async fn register_contract(
         &self,
         contract: &Contract,
@@ -49,28 +63,17 @@ impl ContractStore for PgChain {
         Ok(self.register(contract, reindex).await?)
     }
 
+    async fn build_indexes(&self, contract: &Contract) -> Result<(), StoreError> {
+        Ok(indexes::build(&self.database, contract).await?)
+    }
+}
+
+#[async_trait]
+impl ContractCoverage for PgContracts {
     async fn checkpoints(&self) -> Result<(Position, Vec<Checkpoint>), StoreError> {
         let mut tx = self.database.snapshot().await?;
         let position = read_network(&mut tx, self.chain_id).await?.position;
         Ok((position, read_checkpoints(&mut tx, self.chain_id).await?))
-    }
-
-    async fn checkpoints_with_generations(
-        &self,
-    ) -> Result<(Position, Vec<(Checkpoint, Generation)>), StoreError> {
-        port(async {
-            let mut tx = self.database.snapshot().await?;
-            let position = read_network(&mut tx, self.chain_id).await?.position;
-            let select = query(AssertSqlSafe(format!(
-                "SELECT *, {} AS generation FROM contracts WHERE chain_id = $1 ORDER BY name",
-                tables::generation("$2"),
-            )));
-            let select = select.bind(self.id()).bind(self.database.events_schema());
-            let rows = select.fetch_all(&mut *tx).await?;
-            let read = |row| Ok((checkpoint(row)?, Generation(row.read("generation")?)));
-            Ok((position, rows.iter().map(read).collect::<Result<_>>()?))
-        })
-        .await
     }
 
     async fn children(
@@ -89,55 +92,5 @@ impl ContractStore for PgChain {
             Ok(children)
         })
         .await
-    }
-
-    async fn commit(&self, batch: &ContractBatch, epoch: Epoch) -> Result<(), StoreError> {
-        Ok(self.commit_batch(batch, epoch, None).await?)
-    }
-
-    async fn commit_in_generation(
-        &self,
-        batch: &ContractBatch,
-        epoch: Epoch,
-        generation: Generation,
-    ) -> Result<(), StoreError> {
-        Ok(self.commit_batch(batch, epoch, Some(generation)).await?)
-    }
-
-    async fn append_with(
-        &self,
-        segment: &Segment,
-        batches: &[ContractBatch],
-        epoch: Epoch,
-    ) -> Result<(), StoreError> {
-        self.append_in_generations(segment, batches, epoch, &[]).await
-    }
-
-    async fn append_in_generations(
-        &self,
-        segment: &Segment,
-        batches: &[ContractBatch],
-        epoch: Epoch,
-        generations: &[Generation],
-    ) -> Result<(), StoreError> {
-        Ok(self.write_segment(segment, batches, Some(epoch), generations).await?)
-    }
-
-    async fn finish_catching_up(&self, contract: &Contract) -> Result<(), StoreError> {
-        Ok(tables::index(&self.database, contract).await?)
-    }
-
-    async fn events(
-        &self,
-        contract: &Contract,
-        range: RangeInclusive<BlockNumber>,
-    ) -> Result<Vec<(BlockNumber, ContractEvent)>, StoreError> {
-        let (mut tx, mut events) = (self.database.snapshot().await?, Vec::new());
-        for event in &contract.events {
-            events
-                .extend(tables::read(&mut tx, &self.database, self.chain_id, event, &range).await?);
-        }
-        events.sort_by_key(|(number, event)| (*number, event.tx_index, event.log_index));
-        Ok(events)
     }
 }

@@ -1,18 +1,20 @@
 //! Recording a contract, and starting it afresh.
 
-use prism_domain::{BlockNumber, ChainId, Contract, Name, ports::StoreError};
+use prism_domain::{BlockNumber, ChainId, Name, internal::Contract, ports::StoreError};
 use sqlx::{
-    AssertSqlSafe,
+    AssertSqlSafe, Row,
     postgres::{PgDatabaseError, PgRow},
     raw_sql,
 };
 
-use super::layout::{Changes, StoredTable};
+use super::{
+    PgContracts,
+    layout::{Changes, StoredTable},
+};
 use crate::{
     Database,
-    chain::PgChain,
     locks::{LockWait, try_lock},
-    registry::lock_network,
+    networks::lock_network,
     sql::{Error, ReadColumn, Result, Tx, int, query},
 };
 
@@ -65,18 +67,18 @@ impl Registration<'_> {
             }
         }
 
-        let mut changes = Changes::default();
+        let (mut changes, events) = (Changes::default(), contract.tables());
         for table in &owned {
-            match contract.events.iter().find(|event| event.table() == table.name) {
+            match events.iter().find(|event| event.name == table.name) {
                 Some(event) => changes.reset(tx, database, table, event).await?,
                 None => changes.remove(tx, table).await?,
             }
         }
-        for event in &contract.events {
-            if owned.iter().any(|table| table.name == event.table()) {
+        for event in &events {
+            if owned.iter().any(|table| table.name == event.name) {
                 continue;
             }
-            if let Some(table) = StoredTable::find(tx, database, event.table()).await? {
+            if let Some(table) = StoredTable::find(tx, database, &event.name).await? {
                 let sql = table.sql;
                 return Err(refusal(format!(
                     "contract `{name}` needs the table {sql}, which exists; rename the contract, or drop that table"
@@ -120,7 +122,7 @@ fn refusal(message: String) -> Error {
     StoreError::Refused(message).into()
 }
 
-impl PgChain {
+impl PgContracts {
     /// While others use the contract's tables, it lets go of the network and tries again.
     pub(super) async fn register(&self, contract: &Contract, reindex: bool) -> Result<()> {
         let mut wait = LockWait::new(&self.database, format!("contract `{}`", contract.name));
@@ -147,15 +149,15 @@ impl PgChain {
                 plan = wanted.plan(&mut tx, stored.as_ref()).await?.unwrap_or(plan);
             }
             wanted.change_tables(&mut tx, plan).await?;
-            if stored.is_some() {
-                self.forget(&mut tx, &contract.name).await?;
+            if let Some(stored) = &stored {
+                self.forget(&mut tx, &contract.name, stored.read("event_tables")?).await?;
             }
             query("INSERT INTO contracts (name, chain_id, definition, event_tables, start_block, next_block)
                    VALUES ($1, $2, $3, $4, $5, $5)")
                 .bind(contract.name.as_str())
                 .bind(self.id())
                 .bind(contract.fingerprint())
-                .bind(contract.events.iter().map(|event| event.table()).collect::<Vec<_>>())
+                .bind(contract.events.iter().map(|event| &*event.table.name).collect::<Vec<_>>())
                 .bind(int(wanted.start_block()))
                 .execute(&mut *tx)
                 .await?;
@@ -164,33 +166,34 @@ impl PgChain {
     }
 
     /// Deletes what a contract has in the tables that all share.
-    async fn forget(&self, tx: &mut Tx, contract: &Name) -> Result<()> {
-        query(
-            "WITH children AS (DELETE FROM factory_children WHERE contract = $1)
+    async fn forget(&self, tx: &mut Tx, contract: &Name, tables: Vec<String>) -> Result<()> {
+        let delete = query(
+            "WITH children AS (DELETE FROM factory_children WHERE contract = $1),
+                  tables AS (DELETE FROM event_tables WHERE name = ANY($2))
              DELETE FROM raw_logs WHERE contract = $1",
-        )
-        .bind(contract.as_str())
-        .execute(&mut **tx)
-        .await?;
+        );
+        delete.bind(contract.as_str()).bind(tables).execute(&mut **tx).await?;
 
         // A wrong hash that only this contract relied on must not outlive it.
-        let mut delete = "DELETE FROM event_blocks b WHERE chain_id = $1 AND block_number <= (SELECT finalized_block FROM networks WHERE chain_id = $1)".to_owned();
-        let others =
-            query("SELECT unnest(event_tables) AS name FROM contracts WHERE chain_id = $1")
-                .bind(self.id())
-                .fetch_all(&mut **tx)
-                .await?;
-        for table in others
-            .iter()
-            .map(|row| row.read::<String>("name").map(|name| self.database.event_table(&name)))
-            .chain([Ok("raw_logs".into())])
-        {
-            delete += &format!(
-                " AND NOT EXISTS (SELECT FROM {} WHERE chain_id = $1 AND block_number = b.block_number)",
-                table?
-            );
+        let select = query(
+            "SELECT ARRAY(SELECT name FROM event_tables WHERE chain_id = $1),
+                    ARRAY(SELECT block_number FROM event_blocks JOIN networks USING (chain_id)
+                          WHERE chain_id = $1 AND block_number <= finalized_block)",
+        );
+        let row = select.bind(self.id()).fetch_one(&mut **tx).await?;
+        let (others, mut unused): (Vec<String>, Vec<i64>) = (row.read_at(0)?, row.try_get(1)?);
+        let others: Vec<_> = others.iter().map(|name| self.database.in_events(name)).collect();
+        for (at, table) in others.into_iter().chain(["raw_logs".into()]).enumerate() {
+            tx.shed_locks(at).await?;
+            let select = query(AssertSqlSafe(format!(
+                "SELECT ARRAY(SELECT block FROM unnest($2::bigint[]) b (block) WHERE NOT EXISTS
+                              (SELECT FROM {table} t WHERE t.chain_id = $1 AND t.block_number = b.block))"
+            )));
+            unused = select.bind(self.id()).bind(unused).fetch_one(&mut **tx).await?.try_get(0)?;
         }
-        query(AssertSqlSafe(delete)).bind(self.id()).execute(&mut **tx).await?;
+        let delete =
+            query("DELETE FROM event_blocks WHERE chain_id = $1 AND block_number = ANY($2)");
+        delete.bind(self.id()).bind(unused).execute(&mut **tx).await?;
         Ok(())
     }
 }

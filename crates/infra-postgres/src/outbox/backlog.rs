@@ -1,17 +1,20 @@
 //! Reading what follows a cursor.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use prism_domain::{
-    BlockNumber, BlockRef, BlockRows, Cursor, Epoch, Position, StoredBlock, Subscription,
-    ports::Backlog,
+    BlockNumber, BlockRef, Epoch, Position,
+    internal::{Backlog, Cursor, StoredBlock, Subscription, Table, TableBlock},
+    ports::StoreError,
 };
 use sqlx::AssertSqlSafe;
 
 use super::PgOutbox;
 use crate::{
-    chain::{reorg_log, rows},
-    contracts::{read_checkpoints, tables},
+    chain::block_ref,
+    contracts::read_checkpoints,
+    reorg_log,
+    rows::reaching,
     sql::{ReadColumn, Result, Tx, int, query},
 };
 
@@ -26,7 +29,7 @@ impl PgOutbox {
         subscription: &Subscription,
         position: &Position,
     ) -> Result<Option<Range<BlockNumber>>> {
-        let checkpoints = if subscription.events.is_empty() {
+        let checkpoints = if subscription.tables.iter().all(|table| table.contract().is_none()) {
             Vec::new()
         } else {
             read_checkpoints(tx, self.chain_id).await?
@@ -66,11 +69,12 @@ impl PgOutbox {
         let Some(mut range) = ready.filter(|range| !range.is_empty()) else {
             return Ok(Backlog::Empty);
         };
+        let tables = reaching(tx, self.chain_id, &subscription.tables, range.start).await?;
         if range.end - range.start > 1 {
-            range.end = self.page_end(tx, subscription, &range, blocks).await?;
+            range.end = self.page_end(tx, &tables, &range, blocks).await?;
         }
         Ok(Backlog::Blocks {
-            blocks: self.blocks(tx, subscription, &range).await?,
+            blocks: self.blocks(tx, &tables, &range).await?,
             next_block: range.end,
         })
     }
@@ -78,36 +82,22 @@ impl PgOutbox {
     async fn blocks(
         &self,
         tx: &mut Tx,
-        subscription: &Subscription,
+        tables: &[Arc<Table>],
         range: &Range<BlockNumber>,
     ) -> Result<Vec<StoredBlock>> {
-        let (inclusive, included) =
-            (range.start..=range.end - 1, Vec::from_iter(subscription.tables.iter().copied()));
-        let stored = |rows: BlockRows| StoredBlock {
-            epoch: Epoch(0),
-            // A block that only a contract has, or whose table isn't included, has no hash yet.
-            has_header: !rows.header.hash.is_zero(),
-            rows,
-            events: Vec::new(),
-        };
-        let built_in = rows::read(tx, self.chain_id, &inclusive, &included).await?;
-        let mut blocks: BTreeMap<_, _> =
-            built_in.into_iter().map(|(number, rows)| (number, stored(rows))).collect();
-        for (contract, event) in &subscription.events {
-            for (number, row) in
-                tables::read(tx, &self.database, self.chain_id, event, &inclusive).await?
-            {
-                let blank = || stored(BlockRows::at(number));
-                blocks.entry(number).or_insert_with(blank).events.push((contract.clone(), row));
-            }
-        }
+        let (mut blocks, inclusive) = (BTreeMap::<_, Vec<_>>::new(), range.start..=range.end - 1);
+        let rows = self.database.read_rows(tx, self.chain_id, tables, &inclusive);
+        rows.await?
+            .into_iter()
+            .for_each(|(block, _, row)| blocks.entry(block).or_default().push(row));
         if blocks.is_empty() {
             return Ok(Vec::new());
         }
 
         let select = query(AssertSqlSafe(format!(
             "SELECT block_number, block_hash, extract(epoch FROM block_time)::bigint AS block_time
-             FROM {KNOWN_BLOCKS} WHERE chain_id = $1 AND block_number >= $2 AND block_number < $3"
+             FROM {KNOWN_BLOCKS} WHERE chain_id = $1 AND block_number >= $2 AND block_number < $3
+             ORDER BY block_number"
         )));
         let known = select
             .bind(int(self.chain_id.0))
@@ -115,15 +105,19 @@ impl PgOutbox {
             .bind(int(range.end))
             .fetch_all(&mut **tx)
             .await?;
-        let epochs = self.epochs(tx, range).await?;
+        let (epochs, mut stored) = (self.epochs(tx, range).await?, Vec::new());
         for row in known {
-            let number = row.read("block_number")?;
-            let Some(block) = blocks.get_mut(&number) else { continue };
-            block.epoch = epochs.of(number);
-            (block.rows.header.hash, block.rows.header.timestamp) =
-                (row.read("block_hash")?, row.read("block_time")?);
+            let (id, timestamp) = (block_ref(&row)?, row.read("block_time")?);
+            let content = blocks.remove(&id.number).map(|rows| TableBlock { id, timestamp, rows });
+            stored.extend(content.map(|content| StoredBlock::new(epochs.of(id.number), content)));
         }
-        Ok(blocks.into_values().collect())
+        match blocks.keys().next() {
+            None => Ok(stored),
+            Some(block) => Err(StoreError::Unavailable(format!(
+                "block {block} has rows and no hash; see `prism verify`"
+            ))
+            .into()),
+        }
     }
 
     /// The newest block of `range` that has the same epoch as its oldest. A `finalized` vouches for
@@ -162,7 +156,7 @@ impl PgOutbox {
              WHERE chain_id = $1 AND block_number >= $2 AND block_number < $3 ORDER BY block_number {order} LIMIT 1"
         )));
         let select = select.bind(int(self.chain_id.0)).bind(int(range.start)).bind(int(range.end));
-        select.fetch_optional(&mut **tx).await?.as_ref().map(crate::chain::block_ref).transpose()
+        select.fetch_optional(&mut **tx).await?.as_ref().map(block_ref).transpose()
     }
 
     async fn epochs(&self, tx: &mut Tx, range: &Range<BlockNumber>) -> Result<Epochs> {

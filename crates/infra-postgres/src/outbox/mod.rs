@@ -7,15 +7,18 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use prism_domain::{
-    Address, BlockNumber, ChainId, Cursor, Delivery, Name, Position, StoreIdentity, StreamStart,
-    StreamStatus, Subscription, Watchlists,
-    ports::{Outbox, Page, StoreError, StreamRegistry},
+    Address, BlockNumber, ChainId, Name, Position,
+    internal::{
+        Cursor, Delivery, Outbox, Page, StoreIdentity, StreamRegistry, StreamStart, StreamStatus,
+        Subscription, Watchlists,
+    },
+    ports::StoreError,
 };
 use sqlx::postgres::PgRow;
 
 use crate::{
     Database,
-    registry::read_network,
+    networks::read_network,
     restore::read_identity,
     sql::{ReadColumn, Result, Statement, int, port, query},
 };

@@ -1,8 +1,11 @@
 //! Deciding where a page of the backlog ends, before any of it is in memory.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-use prism_domain::{ArgValue, BlockNumber, ColumnType, EventDefinition, Subscription, Table};
+use prism_domain::{
+    BlockNumber,
+    internal::{Cell, ColumnType, Table},
+};
 use sqlx::AssertSqlSafe;
 
 use super::{PgOutbox, backlog::KNOWN_BLOCKS};
@@ -10,8 +13,8 @@ use crate::sql::{ReadColumn, Result, Tx, int, query, quoted};
 
 /// A page ends with the block in which its tables together reach this size.
 const PAGE_BYTES: u64 = 4 << 20;
-/// What a row counts for, besides its columns of unbounded size.
-const ROW_BYTES: usize = 512;
+/// What a row counts for, besides its columns.
+const ROW_BYTES: usize = 256;
 /// JSON is held as a tree, which takes several times its text.
 const JSON_WEIGHT: usize = 4;
 
@@ -21,7 +24,7 @@ impl PgOutbox {
     pub(super) async fn page_end(
         &self,
         tx: &mut Tx,
-        subscription: &Subscription,
+        tables: &[Arc<Table>],
         range: &Range<BlockNumber>,
         blocks: u64,
     ) -> Result<BlockNumber> {
@@ -39,13 +42,10 @@ impl PgOutbox {
             None => range.end,
         };
 
-        let built_in = subscription.tables.iter().map(|it| (it.to_string(), row_size(*it)));
-        let events = subscription
-            .events
-            .iter()
-            .map(|(_, event)| (self.database.event_table(event.table()), event_size(event)));
         let mut sizes = BTreeMap::<BlockNumber, u64>::new();
-        for (table, size) in built_in.chain(events) {
+        for (at, table) in tables.iter().enumerate() {
+            tx.shed_locks(at).await?;
+            let (table, size) = (self.database.sql_name(table), row_size(table));
             for (block, bytes) in self.block_sizes(tx, &table, &size, range.start..end).await? {
                 *sizes.entry(block).or_default() += bytes;
             }
@@ -88,28 +88,16 @@ fn block_that_fills_a_page(sizes: &BTreeMap<BlockNumber, u64>) -> Option<BlockNu
 }
 
 /// The size of a row of `table`, as SQL.
-fn row_size(table: Table) -> String {
-    match table {
-        Table::Transactions => format!("{ROW_BYTES} + coalesce(octet_length(input), 0)"),
-        Table::Logs => format!("{ROW_BYTES} + octet_length(data)"),
-        Table::Blocks
-        | Table::FailedTransactions
-        | Table::LargeTransfers
-        | Table::TokenTransfers => ROW_BYTES.to_string(),
-    }
-}
-
-/// The size of a row of `event`'s table, as SQL.
-fn event_size(event: &EventDefinition) -> String {
-    let parameters = event.parameters();
-    let unbounded = parameters.iter().filter_map(|parameter| {
-        let column = quoted(parameter.column());
-        match parameter.column_type() {
-            ColumnType::Bytes | ColumnType::Text => Some(format!(" + octet_length({column})")),
-            ColumnType::Json => Some(format!(" + {JSON_WEIGHT} * octet_length({column}::text)")),
-            ColumnType::Boolean | ColumnType::Numeric | ColumnType::Address => None,
+fn row_size(table: &Table) -> String {
+    let unbounded = table.columns.iter().filter_map(|it| match (it.kind, quoted(&it.name)) {
+        (ColumnType::Bytes | ColumnType::Text, column) => {
+            Some(format!(" + coalesce(octet_length({column}), 0)"))
         }
+        (ColumnType::Json, column) => {
+            Some(format!(" + {JSON_WEIGHT} * octet_length({column}::text)"))
+        }
+        _ => None,
     });
-    let fixed = ROW_BYTES + parameters.len() * size_of::<ArgValue>();
+    let fixed = ROW_BYTES + table.columns.len() * size_of::<Cell>();
     format!("{fixed}{}", unbounded.collect::<String>())
 }

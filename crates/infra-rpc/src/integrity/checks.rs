@@ -1,6 +1,19 @@
-//! The names by which an operator turns a check off.
+//! The names by which an operator chooses the checks.
 
 use std::{fmt, str::FromStr};
+
+/// How strictly receipts are checked against their block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Integrity {
+    /// One receipt for each transaction, naming this block, with logs that explain its bloom.
+    Standard,
+    /// As `Standard`, and the receipts must hash to the header's `receiptsRoot`.
+    Proof,
+    /// A receipt may be missing or doubled, and the bloom is barely consulted.
+    Lenient,
+}
 
 /// One of the checks that a block and its receipts have to pass.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,6 +44,14 @@ const NAMES: [(Check, &str); 7] = [
     (Check::Gas, "gas"),
     (Check::ReceiptsRoot, "receipts_root"),
 ];
+
+impl Check {
+    /// Each one's name in the config.
+    #[doc(hidden)]
+    pub fn names() -> Vec<&'static str> {
+        NAMES.map(|(_, name)| name).into()
+    }
+}
 
 /// A name that no [`Check`] has.
 #[derive(Debug, thiserror::Error)]

@@ -11,14 +11,11 @@ use alloy_primitives::{
 };
 use bloom::bloom;
 pub(crate) use checks::Skipped;
-pub use checks::{Check, UnknownCheck};
+pub use checks::{Check, Integrity, UnknownCheck};
 use prism_domain::{B256, Block, BlockRef, Log, Transaction, ports::SourceFault};
 pub(crate) use quirks::Quirks;
 
-use crate::{
-    Integrity,
-    wire::{WireBlock, WireLog, WireReceipt, WireTransaction},
-};
+use crate::wire::{WireBlock, WireLog, WireReceipt, WireTransaction};
 
 pub(crate) type Body = WireBlock<WireTransaction>;
 

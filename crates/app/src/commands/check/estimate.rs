@@ -2,8 +2,9 @@
 
 use indicatif::HumanCount;
 use prism_domain::Header;
+use prism_engine::SHORTEST_PAUSE;
 
-use crate::{config::Network, follow::SHORTEST_PAUSE};
+use crate::config::Network;
 
 const DAY_SECONDS: f64 = 86_400.0;
 /// For each block of a chain with a regular block time.

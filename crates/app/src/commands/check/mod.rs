@@ -15,7 +15,7 @@ use crate::{
     adapters::rpc_source,
     config::{Config, Network},
     error::Error,
-    follow::CommandCallback,
+    on_reorg::CommandCallback,
     terminal::Terminal,
 };
 
@@ -63,6 +63,9 @@ pub(super) async fn run(config: Config, prism: &Prism, terminal: &Terminal) -> R
                 let source = rpc_source(&alone)?;
                 report(name, endpoint(network, &stored, &source, &mut chain_id).await);
             }
+        }
+        if let Some(shortage) = start.lock_shortage(network).await {
+            terminal.say(format_args!("warning {name}: {shortage}"));
         }
         match start.rehearse(network, &*prism.source_for(network)?).await {
             Ok(()) => {}

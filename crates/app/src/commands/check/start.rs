@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 
 use prism_domain::{
-    ChainId, Name, StoredNetwork,
-    ports::{ChainSource, NetworkRegistry, StoreError},
+    ChainId, Name,
+    internal::{NetworkRegistry, StoredNetwork},
+    ports::{ChainSource, StoreError},
 };
-use prism_infra_postgres::{Database, PrivateServer};
+use prism_engine::{ChainClaims, resolve};
+use prism_infra_postgres::Database;
+use prism_private_postgres::PrivateServer;
 
 use super::trial::Stored;
 use crate::{
     config::{Config, Network},
     error::Error,
-    follow::{ChainClaims, resolve},
     storage::{PRIVATE_HOME, Storage},
 };
 
@@ -50,12 +52,20 @@ impl Start {
             self.networks = database.networks().await?;
         }
         for StoredNetwork { spec, .. } in &self.networks {
-            let (position, checkpoints) = database.chain(spec.chain_id).checkpoints().await?;
+            let (position, checkpoints) =
+                database.chain(spec.chain_id).coverage.checkpoints().await?;
             let progress = Stored { position: Some(position), checkpoints };
             self.progress.insert(spec.name.clone(), (spec.chain_id, progress));
         }
         self.storage = Some(Storage { database, private });
         Ok(finding)
+    }
+
+    /// A database that doesn't answer has had its own line.
+    pub(super) async fn lock_shortage(&self, network: &Network) -> Option<String> {
+        let tables: Vec<_> =
+            network.contracts.iter().flat_map(|it| it.definition.tables()).collect();
+        self.storage.as_ref()?.database.lock_shortage(&tables).await.ok()?
     }
 
     /// Fails as registering `network` would. Give it the networks in the config's order.

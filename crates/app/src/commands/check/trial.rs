@@ -1,27 +1,28 @@
 //! A little of a network's work, done at one endpoint to see what it can do and what that costs.
 
-use std::time::{Duration, Instant};
+use std::{
+    ops::RangeInclusive,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use prism_domain::{
-    BlockNumber, ChainId, Checkpoint, Children, Finality, FinalityTag, Header, Position,
+    BlockNumber, ChainId, FinalityTag, Header, Position,
+    internal::{Checkpoint, Children, ContractBatch, Finality, first_to_confirm},
     ports::{ChainSource, SourceError, SourceFault},
 };
+use prism_engine::{Fetched, Need, Span, StartBlock, Tracked, fetch_batch, group, patiently};
 use prism_infra_rpc::Findings;
 
 use super::estimate::Workload;
-use crate::{
-    config::{Network, StartBlock},
-    contracts::{Span, Tracked, fetch_batch, witness_from},
-    error::Error,
-    follow::patiently,
-};
+use crate::{config::Network, error::Error};
 
 /// Enough headers to meet the usual limits on a batch, and to tell the block time.
 const HEADERS: u64 = 64;
-/// The most ranges of logs that are tried for a contract, and how many of the last set the cost.
+/// The most ranges of logs that are tried for a group of contracts, and how many of the last set the cost.
 const RANGES: usize = 24;
 const TYPICAL_RANGES: usize = 6;
-/// After this many calls or this long, each contract gets only one range.
+/// After this many calls or this long, each group gets only one range.
 const CALL_BUDGET: u64 = 600;
 const TIME_BUDGET: Duration = Duration::from_secs(15);
 /// Long enough for a node to get the receipts of its head.
@@ -33,6 +34,9 @@ pub(super) struct Stored {
     pub position: Option<Position>,
     pub checkpoints: Vec<Checkpoint>,
 }
+
+/// A contract, its first missing block and its children so far.
+type Member = (Tracked, BlockNumber, Arc<Children>);
 
 pub(super) struct Trial<'a> {
     pub network: &'a Network,
@@ -86,29 +90,30 @@ impl Trial<'_> {
         let mut position = Position::default();
         (position.start_block, position.head, position.finalized) =
             (start, Some(head.number), finalized);
-        for configured in &self.network.contracts {
-            let tracked = Tracked::new(configured, chain_id);
-            let checkpoint =
-                self.stored.checkpoints.iter().find(|it| it.contract == tracked.contract.name);
-            let from = checkpoint
-                .map_or(tracked.contract.start_block.unwrap_or(start), |it| it.next_block);
+        let mut members = Vec::new();
+        for tracked in self.network.contracts.iter().map(|it| Tracked::new(it, chain_id)) {
+            let start = tracked.contract.start_block.unwrap_or(start);
+            let from =
+                tracked.checkpoint(&self.stored.checkpoints).map_or(start, |it| it.next_block);
             // One that is level with whole blocks gets its logs from their receipts.
-            if self.network.index.needs_bodies() && from >= next && tracked.distance == 0 {
-                continue;
+            if !self.network.index.needs_bodies() || from < next || tracked.distance > 0 {
+                members.push((tracked, from.min(last), Arc::default()));
             }
-            let (from, witnessed) = (from.min(last), witness_from(&position));
-            let mut children = Children::default();
+        }
+        let need = |(it, from, none): &Member| Need::new(&it.contract, none, *from..last + 1);
+        for (blocks, group) in group(&members.iter().map(need).collect::<Vec<_>>()) {
+            let mut group: Vec<_> = group.iter().map(|at| members[*at].clone()).collect();
             work.log_calls +=
-                self.backfill(&tracked, &mut children, from, last, witnessed, started).await?;
-            let (_, calls) = self.logs(&tracked, &children, last..=last, witnessed).await?;
-            if !self.network.index.needs_bodies() || tracked.distance > 0 {
+                self.backfill(&mut group, blocks.start, last, &position, started).await?;
+            let (_, calls) = self.logs(&group, last..=last, &position).await?;
+            if !self.network.index.needs_bodies() || group.iter().any(|it| it.0.distance > 0) {
                 work.log_calls_at_the_head += calls;
             }
-            served.push(format!("the logs of `{}` from block {from}", tracked.contract.name));
+            served.push(logs_of(&group, blocks.start));
         }
         if served.len() > 4 {
             let more = served.split_off(3).len();
-            served.push(format!("those of {more} more contracts"));
+            served.push(format!("{more} more groups of contracts"));
         }
         Ok((format!("at block {}, and serves {}", head.number, list(served)), work))
     }
@@ -151,14 +156,13 @@ impl Trial<'_> {
         }
     }
 
-    /// Fetches a contract's first ranges, and returns about how many calls all will take.
+    /// Fetches a group's first ranges, and returns about how many calls all will take.
     async fn backfill(
         &self,
-        tracked: &Tracked,
-        children: &mut Children,
+        group: &mut [Member],
         mut next: BlockNumber,
         last: BlockNumber,
-        witnessed: BlockNumber,
+        position: &Position,
         started: Instant,
     ) -> Result<u64, Failed> {
         let (mut span, mut ranges) = (Span::default(), Vec::<(u64, u64)>::new());
@@ -166,35 +170,46 @@ impl Trial<'_> {
             || (self.findings)().calls < CALL_BUDGET && started.elapsed() < TIME_BUDGET;
         while next <= last && ranges.len() < RANGES && (ranges.is_empty() || is_affordable()) {
             let asked = span.range(next, last + 1);
-            let (batch, calls) = self.logs(tracked, children, asked.clone(), witnessed).await?;
-            span.adjust(&asked, &batch);
-            ranges.push((batch.range.end() + 1 - next, calls));
-            next = batch.range.end() + 1;
-            children.extend(batch.children);
+            let (fetched, calls) = self.logs(group, asked.clone(), position).await?;
+            span.adjust(&asked, &fetched);
+            ranges.push((fetched.batch.range().end() + 1 - next, calls));
+            next = fetched.batch.range().end() + 1;
+            for part in fetched.batch.parts {
+                let member = group.iter_mut().find(|it| it.0.contract.name == part.contract.name);
+                member.into_iter().for_each(|it| Arc::make_mut(&mut it.2).extend(&part.children));
+            }
         }
         let total = |ranges: &[(u64, u64)]| {
             ranges.iter().fold((0, 0), |(blocks, calls), range| (blocks + range.0, calls + range.1))
         };
         let (blocks, calls) = total(&ranges[ranges.len().saturating_sub(TYPICAL_RANGES)..]);
         let rest = (last + 1 - next) as f64 * calls as f64 / blocks.max(1) as f64;
-        let headers = if next <= witnessed { (last + 1).saturating_sub(witnessed) } else { 0 };
+        let confirmed = first_to_confirm(position);
+        let headers = if next <= confirmed { (last + 1).saturating_sub(confirmed) } else { 0 };
         Ok(total(&ranges).1 + rest as u64 + headers)
     }
 
     /// The batch, and the calls that it took.
     async fn logs(
         &self,
-        tracked: &Tracked,
-        children: &Children,
-        range: std::ops::RangeInclusive<BlockNumber>,
-        witnessed: BlockNumber,
-    ) -> Result<(prism_domain::ContractBatch, u64), Failed> {
-        let what = format!("the logs of `{}` from block {}", tracked.contract.name, range.start());
-        let before = (self.findings)().calls;
+        group: &[Member],
+        range: RangeInclusive<BlockNumber>,
+        position: &Position,
+    ) -> Result<(Fetched, u64), Failed> {
+        let ((first, last), before) = (range.into_inner(), (self.findings)().calls);
+        let parts = group.iter().filter(|(_, from, _)| *from <= last);
+        let parts = parts.map(|(it, from, children)| it.trial(first.max(*from)..=last, children));
+        let batch = ContractBatch::new(position.epoch, parts.collect());
         let fetch =
-            async || fetch_batch(self.source, tracked, children, range.clone(), witnessed).await;
-        Ok((attempt(&what, fetch).await?, (self.findings)().calls - before))
+            async || fetch_batch(self.source, batch.clone(), first_to_confirm(position)).await;
+        Ok((attempt(&logs_of(group, first), fetch).await?, (self.findings)().calls - before))
     }
+}
+
+fn logs_of(group: &[Member], first: BlockNumber) -> String {
+    let more =
+        if group.len() > 1 { format!(" and {} more", group.len() - 1) } else { String::new() };
+    format!("the logs of `{}`{more} from block {first}", group[0].0.contract.name)
 }
 
 /// What could not be fetched, and why.

@@ -5,7 +5,7 @@ use std::{future::pending, sync::Arc};
 use fastrand::Rng;
 use prism_domain::{
     ChainId, RollbackCause,
-    ports::{NetworkRegistry, StreamRegistry},
+    internal::{NetworkRegistry, StreamRegistry},
 };
 use prism_infra_postgres::Database;
 use prism_testkit::{SimChain, SimSink};
@@ -148,13 +148,13 @@ impl Operator {
             return "nothing happens".to_owned();
         }
         let store = self.database.chain(CHAIN);
-        let position = retry(async || store.position().await).await;
+        let position = retry(async || store.blocks.position().await).await;
         let lowest = position.start_block;
         let block = chain.head().number.saturating_sub(self.rng.u64(..8)).max(lowest);
         match self.rng.usize(..2 + self.setup.contracts.len().min(2)) {
             0 => {
                 // It fails if there is nothing to delete, or its connection was cut.
-                let outcome = store.delete_above_block(block, RollbackCause::Manual).await;
+                let outcome = store.deleter.delete_above_block(block, RollbackCause::Manual).await;
                 // The manual says to repeat a rollback that a restore has undone.
                 self.backup = None;
                 format!("prism rollback --to {block}: {}", outcome.is_ok())
@@ -189,7 +189,7 @@ impl Operator {
         self.write_config();
         let config = self.prism.load(self.config.path(), None).unwrap();
         let (store, contract) = (self.database.chain(CHAIN), &config.networks[0].contracts[at]);
-        retry(async || store.register_contract(&contract.definition, true).await).await;
+        retry(async || store.schema.register_contract(&contract.definition, true).await).await;
         for stream in [Stream::Instant, Stream::Finalized] {
             self.replay(stream).await;
         }

@@ -78,6 +78,8 @@ async fn its_database_opens_whole_and_goes_on() {
     project.run("migrate", 0).await;
     assert!(project.run("verify", 0).await.stdout().contains("blocks 0 to 12 equal"));
     assert_eq!(blocks_with_events_of(STREAMED[2], LAST_CHILD).await, [12].into());
+    let covered = "SELECT count(*) || ' ' || min(last_block) FROM coverage WHERE first_block = 0";
+    assert_eq!(db.text(covered).await, "9 12", "six tables, `accounts` and two contracts");
 
     // The chain forks while prism is away, and again while it runs.
     node.update(|chain| {

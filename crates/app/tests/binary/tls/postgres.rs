@@ -5,7 +5,7 @@ use std::{
     os::unix::fs::{MetadataExt, PermissionsExt, chown},
 };
 
-use prism_infra_postgres::PrivateServer;
+use prism_private_postgres::PrivateServer;
 use sqlx::{Connection, PgConnection, raw_sql};
 
 use super::{Authority, HOST, MISNAMED, UNTRUSTED, system_authority};

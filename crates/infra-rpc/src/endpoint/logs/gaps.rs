@@ -80,13 +80,13 @@ pub(super) struct Answer {
 pub(super) type Headers = BTreeMap<BlockNumber, WireHeader>;
 
 impl Endpoint {
-    /// Dates the answer's blocks, names each from `witness_from` on, and adds the logs left out.
+    /// Dates the answer's blocks, names each from `first_to_confirm` on, and adds the logs left out.
     /// That may end it sooner.
     pub(super) async fn fill_gaps(
         &self,
         answer: &mut Answer,
         wanted: &Wanted<'_>,
-        witness_from: BlockNumber,
+        first_to_confirm: BlockNumber,
         rules: Rules,
     ) -> Result<(), SourceFault> {
         let (scrutiny, mut headers) = (&self.link.logs.scrutiny, Headers::new());
@@ -95,14 +95,16 @@ impl Endpoint {
             let last_served = answer.blocks.last_key_value().map(|(number, _)| number + 1);
             // A lagging backend leaves out the end of a range.
             let tail = answer.through + 1 - last_served.unwrap_or(answer.first);
-            let from = witness_from.min(answer.through + 1 - scrutiny.sample(tail));
+            let from = first_to_confirm.min(answer.through + 1 - scrutiny.sample(tail));
             let mut suspects = self.look_up(answer, &mut headers, from, wanted, rules).await?;
-            let old = suspects.partition_point(|number| *number < witness_from);
+            let old = suspects.partition_point(|number| *number < first_to_confirm);
             suspects.drain(..old.saturating_sub(1));
             suspects.extend(self.place_logs(answer, &mut headers, wanted, rules).await?);
             let gaps = self.read_again(answer, suspects, wanted, rules).await?;
             // Only a sample of old blocks was read, so one gap there may stand for many.
-            let Some(gap) = gaps.first().filter(|gap| **gap < witness_from) else { return Ok(()) };
+            let Some(gap) = gaps.first().filter(|gap| **gap < first_to_confirm) else {
+                return Ok(());
+            };
             tracing::warn!(
                 endpoint = %self.label,
                 "eth_getLogs left out the logs of block {gap}, so every block is checked for now"

@@ -1,0 +1,121 @@
+//! What each table is: its columns, key, indexes and filter roles, and where its rows come from.
+//!
+//! Writing, reading, rolling back, verifying, messages and the API all follow from that.
+
+mod blocks;
+mod built_in;
+mod cell;
+mod column;
+mod failed_transactions;
+mod large_transfers;
+mod logs;
+mod raw_logs;
+mod row;
+mod token_transfers;
+mod transactions;
+
+use std::sync::{Arc, LazyLock};
+
+pub use built_in::ACCOUNTS;
+pub use cell::Cell;
+pub(crate) use column::log_place;
+pub use column::{Column, ColumnType, Role};
+pub use raw_logs::RAW_LOGS;
+pub(crate) use raw_logs::raw_log;
+pub use row::{Row, TableBlock};
+
+use crate::{Header, IndexSettings, Log, Name, Transaction};
+
+/// The tables that are filled from whole blocks. Rows of one transaction or log are sent in this
+/// order, and a rollback empties the tables in the reverse one.
+pub static BUILT_IN: LazyLock<Vec<Arc<Table>>> = LazyLock::new(|| {
+    let tables = [
+        blocks::table(),
+        transactions::table(),
+        failed_transactions::table(),
+        large_transfers::table(),
+        logs::table(),
+        token_transfers::table(),
+    ];
+    tables.map(Arc::new).into()
+});
+
+/// A table whose rows belong to blocks.
+#[derive(Debug)]
+pub struct Table {
+    /// Its name in SQL, without the schema.
+    pub name: String,
+    /// Its columns, besides `chain_id`, `block_number` and `block_time`, which every table has.
+    pub columns: Vec<Column>,
+    /// Where its rows come from.
+    pub origin: Origin,
+}
+
+/// Where a table's rows come from.
+#[derive(Debug)]
+pub enum Origin {
+    /// From whole blocks.
+    BuiltIn {
+        /// The `kind` of its rows in messages.
+        kind: &'static str,
+        /// The entry of the config's `index` that turns it on; `None` if it is always filled.
+        entry: Option<&'static str>,
+        /// How its rows are made.
+        source: Source,
+    },
+    /// From one event of a contract.
+    Event {
+        /// The contract.
+        contract: Name,
+        /// The event's name in messages and routes: the ABI's, or its alias.
+        event: String,
+    },
+    /// From the logs of any contract that no event's table holds faithfully.
+    RawLogs,
+}
+
+/// Takes a row's cells, in the order of its table's columns.
+pub type Emit<'a> = &'a mut dyn FnMut(&[Cell]);
+
+/// The part of a block that a built-in table's rows are made from, and how.
+#[derive(Debug, Clone, Copy)]
+pub enum Source {
+    /// Its header.
+    Header(fn(&Header, Emit)),
+    /// Each of its transactions.
+    Transaction(fn(&Transaction, &IndexSettings, Emit)),
+    /// Each of its logs.
+    Log(fn(&Log, Emit)),
+}
+
+impl PartialEq for Table {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, self.contract(), &self.columns)
+            == (&other.name, other.contract(), &other.columns)
+    }
+}
+
+impl Eq for Table {}
+
+impl Table {
+    /// The built-in table with this name.
+    pub fn built_in(name: &str) -> Option<&'static Arc<Self>> {
+        BUILT_IN.iter().find(|table| table.name == name)
+    }
+
+    /// The contract whose event it holds.
+    pub fn contract(&self) -> Option<&Name> {
+        if let Origin::Event { contract, .. } = &self.origin { Some(contract) } else { None }
+    }
+
+    /// Its column with this role, and that column's position.
+    pub fn column(&self, role: &Role) -> Option<(usize, &Column)> {
+        self.columns.iter().enumerate().find(|(_, column)| column.role.as_ref() == Some(role))
+    }
+
+    /// The names of the columns that tell one chain's rows apart, and order them.
+    pub fn key(&self) -> Vec<&str> {
+        let own = self.columns.iter().filter(|column| column.is_key).map(|column| &*column.name);
+        ["block_number"].into_iter().chain(own).collect()
+    }
+}

@@ -1,0 +1,338 @@
+//! Filling the difference between one network's coverage and its config.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    future::poll_fn,
+    ops::{Range, RangeInclusive},
+    pin::{Pin, pin},
+    sync::Arc,
+    task::Poll,
+};
+
+use futures_util::{FutureExt, future::maybe_done};
+use prism_domain::{
+    BlockNumber, BlockRef, ChainError, ChainId, Name, Position,
+    internal::{BatchPart, ContractBatch, Emitters, NetworkStore, first_to_confirm, unanchored},
+    ports::{ChainSource, SourceError, StoreError},
+};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Fetched, Tracked, fetch_batch, group,
+    state::{ContractState, Indexes, Task},
+};
+use crate::{Backoff, ContractProgress, NetworkMetrics, NetworkSettings, pacing::LONGEST_RETRY};
+
+/// How many groups are at work at once, how many ranges of each, and how many contracts' indexes.
+const MOST_GROUPS: usize = 8;
+const MOST_RANGES: usize = 4;
+const MOST_BUILDS: usize = 2;
+
+/// Positions among the network's contracts.
+type Members = Vec<usize>;
+type Fetch = (RangeInclusive<BlockNumber>, Task<Result<Fetched, SourceError>>);
+
+pub struct Backfill {
+    contracts: Vec<(Tracked, ContractState)>,
+    end_block: Option<BlockNumber>,
+    source: Arc<dyn ChainSource>,
+    store: NetworkStore,
+    metrics: Arc<NetworkMetrics>,
+    /// The ranges that each group is fetching, in order. One that fails or is cut short leaves a gap.
+    queues: BTreeMap<Members, VecDeque<Fetch>>,
+    /// Whatever has failed takes turns, so that many contracts make no more calls than one.
+    next_retry: Instant,
+    backoff: Backoff,
+    /// Those of the network's first block, as far as they were needed.
+    ancestors: Vec<BlockRef>,
+}
+
+fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Task<T> {
+    maybe_done(AbortOnDropHandle::new(tokio::spawn(work)))
+}
+
+/// `None` while it runs. A panic is a failure like any other.
+fn outcome<T, E: Into<ChainError>>(task: &mut Task<Result<T, E>>) -> Option<Result<T, ChainError>> {
+    Some(match Pin::new(task).take_output()? {
+        Ok(outcome) => outcome.map_err(E::into),
+        Err(panic) => Err(StoreError::Unavailable(panic.to_string()).into()),
+    })
+}
+
+impl Backfill {
+    pub fn new(
+        network: &NetworkSettings,
+        chain_id: ChainId,
+        source: Arc<dyn ChainSource>,
+        store: NetworkStore,
+        metrics: Arc<NetworkMetrics>,
+    ) -> Self {
+        let tracked = network.contracts.iter().map(|it| Tracked::new(it, chain_id));
+        let contracts = tracked.map(|it| (it, ContractState::default())).collect();
+        let ((queues, backoff, ancestors), next_retry) = (<_>::default(), Instant::now());
+        let end_block = network.end_block;
+        Self {
+            contracts,
+            end_block,
+            source,
+            store,
+            metrics,
+            queues,
+            next_retry,
+            backoff,
+            ancestors,
+        }
+    }
+
+    pub fn progress(&self) -> BTreeMap<Name, ContractProgress> {
+        let contracts = self.contracts.iter();
+        contracts.map(|(it, state)| (it.contract.name.clone(), state.progress.clone())).collect()
+    }
+
+    /// Sets work going, and commits what is fetched first, unless it is `woken` before. Returns
+    /// whether there was any work. Dropping it at any point loses nothing.
+    pub async fn step(&mut self, woken: impl Future) -> bool {
+        let mut woken = pin!(woken);
+        loop {
+            let position = match self.read_coverage().await {
+                Ok(position) => position,
+                Err(error) => {
+                    self.contracts.iter_mut().for_each(|(_, state)| state.fail(&error));
+                    sleep(self.backoff.pause()).await;
+                    return true;
+                }
+            };
+            let mut is_retry_pending = false;
+            let groups = self.start_fetches(&position, &mut is_retry_pending);
+            let builds = self.start_builds(&mut is_retry_pending);
+            if groups.is_empty() && builds == 0 && !is_retry_pending {
+                return false;
+            }
+            let next_retry = self.next_retry;
+            tokio::select! {
+                biased;
+                () = self.any_outcome(&groups) => self.take_outcomes(&groups, &position).await,
+                _ = &mut woken => {}
+                () = sleep_until(next_retry), if is_retry_pending => continue,
+            }
+            return true;
+        }
+    }
+
+    async fn read_coverage(&mut self) -> Result<Position, ChainError> {
+        let (position, checkpoints) = self.store.coverage.checkpoints().await?;
+        for (at, (tracked, state)) in self.contracts.iter_mut().enumerate() {
+            let checkpoint = tracked.checkpoint(&checkpoints);
+            if !state.update(tracked, checkpoint, &position, self.end_block) {
+                self.queues.retain(|members, _| !members.contains(&at));
+            }
+            if let Some(checkpoint) = checkpoint.filter(|_| !state.missing.is_empty()) {
+                state
+                    .children
+                    .update(&self.store, &tracked.contract, position.epoch, checkpoint)
+                    .await?;
+            }
+        }
+        Ok(position)
+    }
+
+    /// Whether something that has failed may be tried now.
+    fn may_retry(next_retry: &mut Instant, is_retry_pending: &mut bool) -> bool {
+        let is_due = *next_retry <= Instant::now();
+        *is_retry_pending |= !is_due;
+        if is_due {
+            *next_retry = Instant::now() + LONGEST_RETRY;
+        }
+        is_due
+    }
+
+    /// Returns the groups whose next range is on its way. Those with least to do come first.
+    fn start_fetches(&mut self, position: &Position, is_retry_pending: &mut bool) -> Vec<Members> {
+        let needs: Vec<_> = self.contracts.iter().map(|(it, state)| state.need(it)).collect();
+        let failed_at =
+            |members: &Members| members.iter().map(|at| self.contracts[*at].1.failed_at).max()?;
+        let mut groups = group(&needs);
+        groups.sort_by_cached_key(|(blocks, members)| {
+            (failed_at(members), blocks.end - blocks.start)
+        });
+        groups.truncate(MOST_GROUPS);
+        let (mut earlier, mut active) = (std::mem::take(&mut self.queues), Vec::new());
+        for (blocks, members) in groups {
+            let mut queue = earlier.remove(&members).unwrap_or_default();
+            let first = queue.front().map(|(range, _)| *range.start());
+            if first < Some(blocks.start) {
+                queue.clear();
+            }
+            if first == Some(blocks.start)
+                || failed_at(&members).is_none()
+                || Self::may_retry(&mut self.next_retry, is_retry_pending)
+            {
+                self.fill_queue(&mut queue, &members, blocks, position);
+                active.push(members.clone());
+            }
+            self.queues.insert(members, queue);
+        }
+        active
+    }
+
+    fn fill_queue(
+        &self,
+        queue: &mut VecDeque<Fetch>,
+        members: &Members,
+        wanted: Range<BlockNumber>,
+        position: &Position,
+    ) {
+        let members = || members.iter().map(|at| &self.contracts[*at]);
+        let Some((tracked, hindmost)) = members().min_by_key(|it| it.1.missing.start) else {
+            return;
+        };
+        // What a factory's range asks for depends on the children of the one before.
+        let is_factory = matches!(tracked.contract.emitters, Emitters::Children(_));
+        let depth = if is_factory || !hindmost.span.is_settled() { 1 } else { MOST_RANGES };
+        let (mut first, confirmed) = (wanted.start, first_to_confirm(position));
+        for at in 0..depth {
+            let end = queue.get(at).map_or(u64::MAX, |(range, _)| *range.start()).min(wanted.end);
+            if first < end {
+                let range = hindmost.span.range(first, end);
+                let parts = members().filter(|it| !it.1.missing.is_empty()).map(|(it, state)| {
+                    let own = first.max(state.missing.start)..=state.missing.end - 1;
+                    let known = state.children.children.clone();
+                    BatchPart::new(it.contract.clone(), state.generation, own, known)
+                });
+                let mut batch = ContractBatch::new(position.epoch, parts.collect());
+                batch.end_at(*range.end());
+                let source = self.source.clone();
+                let fetch = spawn(async move { fetch_batch(&*source, batch, confirmed).await });
+                queue.insert(at, (range, fetch));
+            }
+            let Some((range, _)) = queue.get(at) else { return };
+            first = range.end() + 1;
+        }
+    }
+
+    /// Returns how many are under way.
+    fn start_builds(&mut self, is_retry_pending: &mut bool) -> usize {
+        let states = self.contracts.iter().map(|(_, state)| state);
+        let mut builds = states.filter(|it| matches!(it.indexes, Indexes::Building(_))).count();
+        for (tracked, state) in &mut self.contracts {
+            if builds < MOST_BUILDS
+                && state.has_caught_up
+                && matches!(state.indexes, Indexes::Missing)
+                && (state.failed_at.is_none()
+                    || Self::may_retry(&mut self.next_retry, is_retry_pending))
+            {
+                let (schema, contract) = (self.store.schema.clone(), tracked.contract.clone());
+                let build = spawn(async move { schema.build_indexes(&contract).await });
+                (state.indexes, builds) = (Indexes::Building(build), builds + 1);
+            }
+        }
+        builds
+    }
+
+    async fn any_outcome(&mut self, groups: &[Members]) {
+        poll_fn(|context| {
+            let mut is_any_ready = false;
+            for members in groups {
+                let next = self.queues.get_mut(members).and_then(VecDeque::front_mut);
+                is_any_ready |= next.is_some_and(|(_, it)| it.poll_unpin(context).is_ready());
+            }
+            for (_, state) in &mut self.contracts {
+                if let Indexes::Building(build) = &mut state.indexes {
+                    is_any_ready |= build.poll_unpin(context).is_ready();
+                }
+            }
+            if is_any_ready { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await
+    }
+
+    async fn take_outcomes(&mut self, groups: &[Members], position: &Position) {
+        for members in groups {
+            let Some(queue) = self.queues.get_mut(members) else { continue };
+            let Some(fetched) = queue.front_mut().and_then(|(_, it)| outcome(it)) else { continue };
+            let Some((asked, _)) = queue.pop_front() else { continue };
+            let committed = async { self.commit(members, &asked, fetched?, position).await }.await;
+            if matches!(committed, Err(ChainError::Store(_))) {
+                self.queues.remove(members);
+            }
+            self.note(members, committed);
+        }
+        for at in 0..self.contracts.len() {
+            let indexes = &mut self.contracts[at].1.indexes;
+            let Indexes::Building(build) = indexes else { continue };
+            let Some(built) = outcome(build) else { continue };
+            *indexes = if built.is_ok() { Indexes::Built } else { Indexes::Missing };
+            self.note(&[at], built);
+        }
+    }
+
+    fn note(&mut self, members: &[usize], outcome: Result<(), ChainError>) {
+        let was_failing = members.iter().any(|at| self.contracts[*at].1.failed_at.is_some());
+        for at in members {
+            let state = &mut self.contracts[*at].1;
+            match &outcome {
+                Ok(()) => state.recover(),
+                Err(error) => state.fail(error),
+            }
+        }
+        if outcome.is_err() {
+            self.next_retry = Instant::now() + self.backoff.pause();
+        } else if was_failing {
+            (self.next_retry, self.backoff) = (Instant::now(), Backoff::default());
+        }
+    }
+
+    async fn commit(
+        &mut self,
+        members: &Members,
+        asked: &RangeInclusive<BlockNumber>,
+        fetched: Fetched,
+        position: &Position,
+    ) -> Result<(), ChainError> {
+        let (batch, is_wasteful) = (&fetched.batch, members.len() > 1 && fetched.is_wasteful());
+        self.tie_to_first_block(batch, position).await?;
+        self.store.contracts.commit(batch).await?;
+        self.metrics.events(batch);
+        let states = members.iter().map(|at| &self.contracts[*at].1);
+        let mut span =
+            states.min_by_key(|it| it.missing.start).map(|it| it.span).unwrap_or_default();
+        span.adjust(asked, &fetched);
+        let mut parts = batch.parts.iter().peekable();
+        for at in members {
+            let (tracked, state) = &mut self.contracts[*at];
+            (state.span, state.needs_own_topics) = (span, state.needs_own_topics || is_wasteful);
+            if let Some(part) = parts.next_if(|it| it.contract.name == tracked.contract.name) {
+                state.progress.covered.end = part.range.end() + 1;
+            }
+        }
+        Ok(())
+    }
+
+    /// A block below the network's start that isn't final has to be an ancestor of the first.
+    async fn tie_to_first_block(
+        &mut self,
+        batch: &ContractBatch,
+        position: &Position,
+    ) -> Result<(), ChainError> {
+        let (start, loose) = (position.start_block, unanchored(position));
+        let ids = batch.blocks.iter().map(|block| block.id);
+        let blocks: Vec<_> = ids.filter(|id| loose.contains(&id.number)).collect();
+        let Some(lowest) = blocks.first() else { return Ok(()) };
+        let first = self.store.blocks.hashes(start..=start).await?.pop();
+        if self.ancestors.last() != first.as_ref()
+            || self.ancestors.first().is_none_or(|known| known.number > lowest.number)
+        {
+            let headers = self.source.headers(lowest.number..=start).await?;
+            self.ancestors = headers.iter().map(|header| header.id()).collect();
+        }
+        let is_ancestor = |id: &BlockRef| {
+            let at = self.ancestors.binary_search_by_key(&id.number, |it| it.number);
+            at.is_ok_and(|at| self.ancestors[at] == *id)
+        };
+        match self.ancestors.last() == first.as_ref() && blocks.iter().all(is_ancestor) {
+            true => Ok(()),
+            false => Err(StoreError::Conflict.into()),
+        }
+    }
+}

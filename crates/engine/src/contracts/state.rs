@@ -1,0 +1,115 @@
+//! What the backfill knows of one contract.
+
+use std::{ops::Range, time::Duration};
+
+use futures_util::future::MaybeDone;
+use prism_domain::{
+    BlockNumber, ChainError, Position,
+    internal::{Checkpoint, Generation},
+    ports::StoreError,
+};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Need, Span, Tracked, children::ChildCache};
+use crate::progress::{ContractProgress, failure_condition};
+
+/// A contract this close to where it may go has caught up.
+const CAUGHT_UP_WITHIN: u64 = 64;
+/// One that has failed for this long goes on alone, so that it holds up no other.
+const SHARED_TROUBLE: Duration = Duration::from_secs(5);
+
+pub(super) type Task<T> = MaybeDone<AbortOnDropHandle<T>>;
+
+/// Its look-up indexes. A build may wait for hours for a backup to end, so it is a task of its own.
+#[derive(Default)]
+pub(super) enum Indexes {
+    #[default]
+    Missing,
+    Building(Task<Result<(), StoreError>>),
+    Built,
+}
+
+#[derive(Default)]
+pub(super) struct ContractState {
+    pub generation: Generation,
+    /// The blocks that it lacks, of those that it may have now.
+    pub missing: Range<BlockNumber>,
+    pub has_caught_up: bool,
+    pub children: ChildCache,
+    pub span: Span,
+    pub indexes: Indexes,
+    /// Whether a filter that it shared has matched many logs that nobody wanted.
+    pub needs_own_topics: bool,
+    /// Its last attempt, if that failed, and the first of the failures that were reported.
+    pub failed_at: Option<Instant>,
+    pub failing_since: Option<Instant>,
+    pub progress: ContractProgress,
+}
+
+impl ContractState {
+    /// Compares its coverage with what the config wants. Returns whether what was fetched for it
+    /// still holds.
+    pub(super) fn update(
+        &mut self,
+        tracked: &Tracked,
+        checkpoint: Option<&Checkpoint>,
+        position: &Position,
+        end_block: Option<BlockNumber>,
+    ) -> bool {
+        let Some(checkpoint) = checkpoint else {
+            let why = "it was reindexed with another definition; restart prism with that config";
+            (self.missing, self.has_caught_up) = (0..0, false);
+            self.fail(&StoreError::Refused(why.into()).into());
+            return true;
+        };
+        let (next, progress) = (checkpoint.next_block, &mut self.progress);
+        let is_reindexed =
+            std::mem::replace(&mut self.generation, checkpoint.generation) != checkpoint.generation;
+        if is_reindexed {
+            (self.indexes, progress.level) = (Indexes::Missing, false);
+        }
+        let holds =
+            !is_reindexed && progress.epoch == position.epoch && progress.covered.end <= next;
+        (progress.covered, progress.epoch) = (checkpoint.start_block..next, position.epoch);
+
+        // Exclusive: where it may go in the end.
+        let safe = position.head.map_or(0, |head| (head + 1).saturating_sub(tracked.distance));
+        let goal = safe.min(end_block.map_or(u64::MAX, |end| end + 1));
+        self.missing = next..goal.min(position.tip.map_or(0, |tip| tip.number + 1));
+        progress.short_of_end = tracked.distance > 0 && end_block.is_some_and(|end| goal <= end);
+        let (is_near, is_indexed) =
+            (next + CAUGHT_UP_WITHIN >= goal, matches!(self.indexes, Indexes::Built));
+        self.has_caught_up = is_near && self.missing.is_empty() && position.tip.is_some();
+        progress.level = match self.has_caught_up {
+            true => is_indexed || end_block.is_none(),
+            false => progress.level && is_near,
+        };
+        if !holds || (self.missing.is_empty() && (is_indexed || !self.has_caught_up)) {
+            self.recover();
+        }
+        holds
+    }
+
+    pub(super) fn need(&self, tracked: &Tracked) -> Need {
+        let mut need = Need::new(&tracked.contract, &self.children.children, self.missing.clone());
+        need.kind.take_if(|_| self.failing_since.is_some_and(|it| it.elapsed() > SHARED_TROUBLE));
+        if let (Some((_, topics)), true) = (&mut need.kind, self.needs_own_topics) {
+            topics.extend(tracked.contract.topics());
+        }
+        need
+    }
+
+    pub(super) fn fail(&mut self, error: &ChainError) {
+        self.failed_at = Some(Instant::now());
+        // A reorg that the follower has yet to see, or another writer, is no trouble.
+        let is_trouble = *error != ChainError::Store(StoreError::Conflict);
+        self.failing_since = self.failing_since.or(self.failed_at.filter(|_| is_trouble));
+        let condition = failure_condition(error.clone(), Some(self.progress.covered.end));
+        self.progress.trouble = is_trouble.then_some(condition);
+    }
+
+    pub(super) fn recover(&mut self) {
+        (self.failed_at, self.failing_since, self.progress.trouble) = (None, None, None);
+    }
+}

@@ -1,0 +1,124 @@
+//! Checking in, and taking or giving up leases until this instance has its share.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    sync::Arc,
+    time::Duration,
+};
+
+use prism_domain::{
+    internal::{Attendance, CHECK_IN_PERIOD, Duty, LEASE_TERM, Membership, Roster},
+    ports::StoreError,
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{Tenure, tenure::Standing};
+use crate::Complaints;
+
+/// Work pauses this long before its lease could be taken.
+const MARGIN: Duration = Duration::from_secs(1);
+/// A slow disk only pauses the work. After this long, the connection is given up.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+pub struct Keeper {
+    membership: Arc<dyn Membership>,
+    duties: BTreeSet<Duty>,
+    standing: watch::Sender<Standing>,
+}
+
+impl Keeper {
+    pub fn new(membership: Arc<dyn Membership>) -> Self {
+        Self { membership, duties: BTreeSet::new(), standing: <_>::default() }
+    }
+
+    /// Offers to do `duty`.
+    pub fn volunteer(&mut self, duty: Duty) -> Tenure {
+        self.duties.insert(duty.clone());
+        Tenure::new(duty, self.membership.clone(), self.standing.clone())
+    }
+
+    /// Runs until it is dropped, or the store refuses this instance.
+    pub async fn run(&self) -> Result<Infallible, StoreError> {
+        let (mut complaints, mut cut_off) = (Complaints::default(), false);
+        loop {
+            let round = async {
+                // Workers may be waiting on dead connections, and the server on theirs.
+                if cut_off {
+                    self.membership.leave().await?;
+                    cut_off = false;
+                }
+                self.tend().await
+            };
+            let failure = match timeout(PATIENCE, round).await {
+                Ok(Ok(())) => None,
+                Ok(Err(refusal @ StoreError::Refused(_))) => return Err(refusal),
+                Ok(Err(error)) => Some(error.to_string()),
+                Err(_) => Some("the database does not answer".to_owned()),
+            };
+            if let Some(reason) = failure {
+                if complaints.is_due(&reason) {
+                    tracing::warn!("can't renew the leases: {reason}");
+                }
+                if !self.standing.borrow().is_trusted() {
+                    self.standing.send_replace(Standing::default());
+                    cut_off = true;
+                }
+            }
+            sleep(CHECK_IN_PERIOD).await;
+        }
+    }
+
+    /// Lets other instances take over at once.
+    pub async fn leave(&self) {
+        if let Err(error) = self.membership.leave().await {
+            tracing::debug!("the leases are left to expire: {error}");
+        }
+    }
+
+    async fn tend(&self) -> Result<(), StoreError> {
+        let (me, mut roster) = (self.membership.id(), self.check_in().await?);
+        let mut eviction = Ok(());
+        if roster.instances.values().any(|it| it.attendance == Attendance::Absent) {
+            // One that can't be evicted must not keep free duties from being taken.
+            eviction = self.membership.evict_absent().await;
+            roster = self.check_in().await?;
+        }
+        let mut claims = Vec::new();
+        for (duty, should) in roster.share_out() {
+            match roster.leases.get(duty) {
+                Some(lease) if lease.owner == me && should != me => {
+                    self.membership.release(*lease).await?
+                }
+                None if should == me => claims.push(duty),
+                _ => {}
+            }
+        }
+        if !claims.is_empty() {
+            self.membership.claim(&claims).await?;
+            self.check_in().await?;
+        }
+        eviction
+    }
+
+    /// Tells the workers which leases they have and keep. The others stop before they are released.
+    async fn check_in(&self) -> Result<Roster, StoreError> {
+        let (me, asked) = (self.membership.id(), Instant::now());
+        let roster = self.membership.check_in(&self.duties).await?;
+        let (shares, mut held, mut elsewhere) =
+            (roster.share_out(), BTreeMap::new(), BTreeMap::new());
+        for (duty, lease) in &roster.leases {
+            if lease.owner != me {
+                elsewhere.extend(roster.owner_of(duty).map(|it| (duty.clone(), it.to_owned())));
+            } else if shares.get(duty) == Some(&me) {
+                held.insert(duty.clone(), *lease);
+            }
+        }
+        let trusted_until = Some(asked + LEASE_TERM - MARGIN);
+        self.standing.send_replace(Standing { held, elsewhere, trusted_until });
+        Ok(roster)
+    }
+}

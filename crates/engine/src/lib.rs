@@ -1,0 +1,33 @@
+//! prism's loops. They know ports, and no adapter, config file or terminal.
+//!
+//! Each reads its position from the store, takes one step and commits against what it read. So a
+//! restart or a takeover is just another step, and any loop can be dropped at any point.
+//!
+//! Only `prism-app` uses this crate's items, and they may change.
+#![doc(hidden)]
+
+mod audit;
+mod batch;
+mod contracts;
+mod follow;
+mod leases;
+mod network;
+mod network_metrics;
+mod pacing;
+mod progress;
+mod relay;
+mod settings;
+
+pub use self::{
+    audit::{Audit, Findings},
+    batch::{BatchLimits, BatchService},
+    contracts::{Backfill, Fetched, Need, Span, Tracked, fetch_batch, group},
+    follow::{Callbacks, Follower, Inbox, SHORTEST_PAUSE, Wiring},
+    leases::{Keeper, Tenure},
+    network::{ChainClaims, NetworkTask, StartError, register, resolve},
+    network_metrics::NetworkMetrics,
+    pacing::{Backoff, Complaints, Pace, patiently},
+    progress::{ContractProgress, Progress},
+    relay::{Relay, RelayTask},
+    settings::{IndexedContract, NetworkSettings, SafeDistance, StartBlock},
+};

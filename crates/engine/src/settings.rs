@@ -1,0 +1,84 @@
+//! What the operator wants of one network.
+
+use std::{sync::Arc, time::Duration};
+
+use prism_domain::{
+    BlockNumber, ChainId, Name,
+    internal::{Contract, Finality, IndexSettings},
+};
+
+#[derive(Debug, Clone)]
+pub struct NetworkSettings {
+    pub name: Name,
+    pub chain_id: Option<ChainId>,
+    pub start_block: StartBlock,
+    pub end_block: Option<BlockNumber>,
+    /// `None` paces the polls by the chain's block times.
+    pub poll_interval: Option<Duration>,
+    pub index: IndexSettings,
+    pub finality: Finality,
+    pub handles_reorgs: bool,
+    pub window_size: u64,
+    pub max_reorg_depth: Option<u64>,
+    pub contracts: Vec<IndexedContract>,
+}
+
+impl NetworkSettings {
+    /// The defaults.
+    pub fn new(name: Name) -> Self {
+        Self {
+            name,
+            chain_id: None,
+            start_block: StartBlock::Latest,
+            end_block: None,
+            poll_interval: None,
+            index: IndexSettings::default(),
+            finality: Finality::Auto,
+            handles_reorgs: true,
+            window_size: 256,
+            max_reorg_depth: None,
+            contracts: Vec::new(),
+        }
+    }
+
+    /// How many blocks to stay behind the head.
+    pub fn trail(&self, chain_id: ChainId) -> u64 {
+        let largest = self
+            .contracts
+            .iter()
+            .map(|contract| contract.safe_distance.on(chain_id))
+            .max()
+            .filter(|distance| *distance > 0);
+        if self.handles_reorgs { 0 } else { largest.unwrap_or(chain_id.usual_safe_distance()) }
+    }
+}
+
+/// Where to begin.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum StartBlock {
+    #[default]
+    Latest,
+    At(BlockNumber),
+}
+
+#[derive(Debug, Clone)]
+pub struct IndexedContract {
+    pub definition: Arc<Contract>,
+    pub safe_distance: SafeDistance,
+}
+
+/// How far to stay behind the head.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SafeDistance {
+    Usual,
+    Blocks(u64),
+}
+
+impl SafeDistance {
+    pub fn on(self, chain_id: ChainId) -> u64 {
+        match self {
+            Self::Usual => chain_id.usual_safe_distance(),
+            Self::Blocks(blocks) => blocks,
+        }
+    }
+}
