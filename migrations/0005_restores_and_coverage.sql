@@ -1,4 +1,5 @@
 -- An earlier prism that still runs doesn't keep `event_tables`. This ends its writes.
+LOCK TABLE leases IN EXCLUSIVE MODE;
 DELETE FROM leases;
 
 -- What tells this copy of the database from any other. A restart and a crash change none of it.
@@ -45,6 +46,9 @@ UPDATE store_identity
 SET name = lpad(to_hex((extract(epoch FROM clock_timestamp()) * 1000)::bigint), 12, '0') || left(id::text, 4)
 WHERE NOT EXISTS (SELECT FROM networks);
 UPDATE store_identity SET fingerprint = prism_fingerprint();
+
+-- The store that recorded it. Sent in the name of a later one, it would retract too much.
+ALTER TABLE reorgs ADD store text NOT NULL DEFAULT '0000000000000000';
 
 -- The stream sends every block from this one on in the name of the present store.
 ALTER TABLE stream_cursors ADD store_from bigint NOT NULL DEFAULT 0;

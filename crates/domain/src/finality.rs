@@ -163,7 +163,7 @@ impl FinalityTracker {
     /// than `least` blocks, and then the linked headers that bury it. The block is at most `last`.
     ///
     /// Any answer may come from a backend on a dead branch, so no number is taken on trust. The
-    /// block lies a full window below both the head and the tag, so that whatever such a backend
+    /// block lies a full window below the tag or, with none, the head, so that whatever such a backend
     /// says of the blocks above it meets a stored hash.
     pub async fn skip_target(
         &self,
@@ -173,7 +173,7 @@ impl FinalityTracker {
         least: u64,
     ) -> Result<Option<Vec<Header>>, ChainError> {
         let Ok((tagged, depth)) = self.evidence(position).await? else { return Ok(None) };
-        let top = tagged.map_or(head, |tagged| tagged.number.min(head));
+        let top = tagged.map_or(head, |tagged| tagged.number);
         // The skip makes the stored tip final too, with no link to the new one.
         let unproven = position.tip.filter(|tip| Some(tip.number) > position.finalized);
         let cost = if unproven.is_some() { least + depth } else { least };
@@ -189,7 +189,11 @@ impl FinalityTracker {
                 return Ok(None);
             }
         }
-        let headers = self.source.headers(target..=target + depth).await?;
+        let headers = match self.source.headers(target..=target + depth).await {
+            // No block backs a tag that is above the head.
+            Err(_) if target + depth > head => return Ok(None),
+            headers => headers?,
+        };
         let contradicts_tag = headers
             .last()
             .zip(tagged)

@@ -18,8 +18,8 @@ pub use crate::{
     reorg::{finalized_after, plan_restore, plan_rollback},
     roster::{Attendance, Duty, Instance, InstanceId, Lease, Roster},
     stream::{
-        AddressSet, Composer, Cursor, Delivery, Filter, StoreIdentity, StoreName, StoredBlock,
-        StreamStart, StreamStatus, Subscription, Test, Watchlists, format_time,
+        AddressSet, Composer, Cursor, Delivery, Filter, Ready, StoreIdentity, StoreName,
+        StoredBlock, StreamStart, StreamStatus, Subscription, Test, Watchlists, format_time,
     },
     suggest::suggest,
 };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
-pub(crate) const LONGEST_RETRY: Duration = Duration::from_secs(2);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
 const FREE_SETBACKS: u32 = 3;
 /// A fetch is two calls.
 const FETCH_PRICE: Duration = Duration::from_millis(1_500);

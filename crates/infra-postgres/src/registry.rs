@@ -68,8 +68,8 @@ impl NetworkRegistry for Database {
             let start_block = if unused { spec.start_block } else { stored.spec.start_block };
             bound(update, start_block).execute(&mut *tx).await?;
             if unused {
- coverage::reset(&mut tx, spec).await?;
- }
+                coverage::reset(&mut tx, spec).await?;
+            }
             if stored.spec.name != spec.name {
                 let forget = query("DELETE FROM network_conditions WHERE name = $1");
                 forget.bind(stored.spec.name.as_str()).execute(&mut *tx).await?;

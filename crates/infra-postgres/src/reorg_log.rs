@@ -1,14 +1,15 @@
 //! Rows of `reorgs`.
 
-use prism_domain::{B256, BlockNumber, BlockRef, ChainId, Epoch, Reorg};
+use prism_domain::{B256, BlockNumber, BlockRef, ChainId, Epoch, Reorg, internal::StoreName};
 
 use crate::sql::{ReadColumn, Result, Tx, int, query};
 
+/// With the store that recorded it.
 pub(crate) async fn read_after(
     tx: &mut Tx,
     chain_id: ChainId,
     epoch: Epoch,
-) -> Result<Option<Reorg>> {
+) -> Result<Option<(Reorg, StoreName)>> {
     let select =
         query("SELECT * FROM reorgs WHERE chain_id = $1 AND epoch > $2 ORDER BY epoch LIMIT 1");
     let select = select.bind(int(chain_id.0)).bind(int(epoch.0));
@@ -20,7 +21,7 @@ pub(crate) async fn read_after(
     reorg.orphaned_blocks = blocks.collect();
     reorg.deleted_rows = row.read("deleted_rows")?;
     reorg.invalidated_tx_hashes = row.read("invalidated_tx_hashes")?;
-    Ok(Some(reorg))
+    Ok(Some((reorg, StoreName(row.read("store")?))))
 }
 
 /// Also moves the network to the reorg's epoch, with this `finalized` block.
@@ -34,8 +35,8 @@ pub(crate) async fn record(
     query(
         "WITH recorded AS (
              INSERT INTO reorgs (chain_id, epoch, fork_block, depth, source, orphaned_block_numbers,
-                                 orphaned_block_hashes, invalidated_tx_hashes, deleted_rows)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+                                 orphaned_block_hashes, invalidated_tx_hashes, deleted_rows, store)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, (SELECT name FROM store_identity))
          )
          UPDATE networks SET epoch = $2, finalized_block = $10 WHERE chain_id = $1",
     )

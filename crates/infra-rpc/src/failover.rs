@@ -11,7 +11,7 @@ use prism_domain::{
 };
 use tokio::time::Instant;
 
-use crate::{Findings, endpoint::Endpoint, lock};
+use crate::{Findings, endpoint::Endpoint, lock, rationing::Purpose};
 
 const FIRST_REST: Duration = Duration::from_secs(1);
 const LONGEST_REST: Duration = Duration::from_secs(30);
@@ -19,14 +19,6 @@ const LONGEST_REST: Duration = Duration::from_secs(30);
 const PROBE: Duration = Duration::from_secs(2);
 /// After this long without a fault, an endpoint's past is forgotten.
 const CLEAN_SLATE: Duration = Duration::from_secs(120);
-
-/// What a question is for. Each has its own queue and its own choice of endpoint, so that trouble
-/// with logs never holds up blocks.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    Blocks = 0,
-    Logs = 1,
-}
 
 /// An endpoint and its standing.
 pub(crate) struct Member {

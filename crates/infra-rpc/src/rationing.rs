@@ -10,7 +10,7 @@ use prism_domain::{
 };
 use tokio::time::Instant;
 
-use crate::{failover::Purpose, lock};
+use crate::lock;
 
 /// What a call costs. The follower's own retries take the rest of two calls a second.
 const PRICE: Duration = Duration::from_secs(1);
@@ -36,6 +36,14 @@ pub(crate) enum Question {
     Headers(BlockNumber),
     Block(BlockNumber),
     Logs(BlockNumber),
+}
+
+/// What a question is for. Each has its own queue and its own choice of endpoint, so that trouble
+/// with logs never holds up blocks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Blocks = 0,
+    Logs = 1,
 }
 
 impl Question {

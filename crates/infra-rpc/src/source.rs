@@ -15,10 +15,10 @@ use tokio::time::{Instant, timeout};
 use crate::{
     Findings, Integrity, RpcConfig, RpcConfigError,
     endpoint::Endpoint,
-    failover::{Failover, Member, Purpose},
+    failover::{Failover, Member},
     integrity::{Quirks, Rules, Skipped},
     lock,
-    rationing::{Question, Rationing},
+    rationing::{Purpose, Question, Rationing},
 };
 
 /// How long polls may find the same head before the other endpoints are asked for theirs.

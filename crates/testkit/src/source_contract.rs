@@ -51,17 +51,17 @@ pub async fn check_source<S: ChainSource>(connect: impl Fn() -> S) {
     let topic = logs.iter().find_map(|(_, log)| log.topics.first().copied());
     let filter = LogFilter::any_emitter(vec![topic.expect("the newest blocks have a log")]);
     logs.retain(|(_, log)| filter.matches(log));
-    let (mut next, mut found, mut witnessed) = (first, Vec::new(), BTreeSet::new());
+    let (mut next, mut found, mut named) = (first, Vec::new(), BTreeSet::new());
     while next <= head.number {
         let query = LogQuery::new(filter.clone(), next..=head.number, first);
         let page = source.logs(&query).await.expect("it serves logs");
         assert!(query.range.contains(&page.through), "a page covers a part of the range");
         for block in page.blocks {
-            witnessed.insert(block.id.number);
+            named.insert(block.id.number);
             found.extend(block.logs.into_iter().map(|log| (block.id, log)));
         }
         next = page.through + 1;
     }
     assert_eq!(found, logs, "its logs are those of its blocks");
-    assert!(witnessed.into_iter().eq(first..=head.number), "it names each block to be witnessed");
+    assert!(named.into_iter().eq(first..=head.number), "it names each block that it has to");
 }

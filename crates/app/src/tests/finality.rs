@@ -184,6 +184,23 @@ async fn a_finalized_number_above_the_head_does_not_make_the_head_final() {
     story.catch_up().await;
 }
 
+#[tokio::test]
+async fn a_dead_branch_longer_than_the_window_is_not_skipped_to_either() {
+    let mut dead = chain(340);
+    let mut live = dead.clone();
+    dead.mine(60);
+    live.traffic = Traffic::Empty;
+    live.mine(90);
+    live.finalized = Some(420);
+    let mut story = Story::new(live, SKIPPING).await;
+    let stuck = Fault::on(BLOCK, Effect::Backend(dead.into()));
+    story.node.inject(stuck.when(|params| params[0] != "finalized"));
+    for _ in 0..3 {
+        story.step().await;
+        assert_final_is_final(&story).await;
+    }
+}
+
 fn far_head() -> Fault {
     let far = Effect::edit(|block| block["number"] = 1_000_000_000.into());
     Fault::on(BLOCK, far).with_param("latest")

@@ -110,6 +110,7 @@ async fn an_upgraded_database_is_the_earliest_store_and_keeps_its_ids() {
              ALTER TABLE stream_cursors DROP store_from;
              DROP TABLE event_tables, table_starts CASCADE;
              ALTER TABLE contracts DROP generation;
+             ALTER TABLE reorgs DROP store;
              DELETE FROM prism_migrations WHERE version = 5;
              UPDATE stream_cursors SET next_block = 9",
         )

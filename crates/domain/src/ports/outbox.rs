@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use super::StoreError;
 use crate::{
-    BlockNumber, BlockRef, ChainId, Cursor, Epoch, Name, Position, Reorg, StoreIdentity,
+    BlockNumber, BlockRef, ChainId, Cursor, Epoch, Name, Position, Reorg, StoreIdentity, StoreName,
     StoredBlock, StreamStatus, Subscription, Watchlists,
 };
 
@@ -13,8 +13,9 @@ use crate::{
 pub enum Backlog {
     /// Nothing yet.
     Empty,
-    /// The reorg after the cursor's epoch, once its callbacks have run. It precedes all else.
-    Reorg(Reorg),
+    /// The reorg after the cursor's epoch, once its callbacks have run, and the store that recorded
+    /// it. It precedes all else.
+    Reorg(Reorg, StoreName),
     /// A block that is both final and sent, with its epoch: the newest of the oldest epoch that
     /// has news.
     Finalized(BlockRef, Epoch),

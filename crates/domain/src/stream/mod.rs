@@ -68,28 +68,25 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    /// The blocks that are ready to send: from the lowest start of what is included, to its lowest
-    /// checkpoint. `None` until every included contract is registered.
-    pub fn ready(
-        &self,
-        position: &Position,
-        checkpoints: &[Checkpoint],
-    ) -> Option<std::ops::Range<BlockNumber>> {
+    /// `None` until every included contract is among `checkpoints`.
+    pub fn ready(&self, position: &Position, checkpoints: &[Checkpoint]) -> Option<Ready> {
         let has_blocks = self.tables.first().is_none_or(|table| table.contract().is_none());
-        let mut start = has_blocks.then_some(position.start_block);
-        let mut end = match self.delivery {
-            Delivery::Instant => position.next_block(),
-            Delivery::Finalized => {
-                position.finalized.map_or(0, |block| block + 1).min(position.next_block())
-            }
-        };
+        let mut starts = Vec::from_iter(has_blocks.then_some(position.start_block));
+        let mut end = position.next_block();
+        if self.delivery == Delivery::Finalized {
+            end = end.min(position.finalized.map_or(0, |block| block + 1));
+        }
         for contract in self.tables.iter().filter_map(|table| table.contract()) {
             let at = checkpoints.binary_search_by_key(&contract, |it| &it.contract).ok()?;
-            let checkpoint = &checkpoints[at];
-            start = start.into_iter().chain([checkpoint.start_block]).min();
-            end = end.min(checkpoint.next_block);
+            starts.push(checkpoints[at].start_block);
+            end = end.min(checkpoints[at].next_block);
         }
-        Some(start?..end)
+        let (lowest, highest) = (*starts.iter().min()?, *starts.iter().max()?);
+        // A contract that starts after its network is taken to have no events before.
+        Some(Ready {
+            blocks: lowest..end,
+            whole_from: highest.min(position.start_block).max(lowest),
+        })
     }
 
     /// Whether `reorg` is sent, and where it leaves `cursor`.
@@ -117,6 +114,15 @@ impl Subscription {
         // never acknowledged may have arrived.
         (self.delivery == Delivery::Instant || takes_back_final_blocks, moved)
     }
+}
+
+/// What the tables hold for a subscription.
+#[derive(Debug, Clone)]
+pub struct Ready {
+    /// From the lowest start of what is included, to its lowest checkpoint.
+    pub blocks: std::ops::Range<BlockNumber>,
+    /// The first block of which all that is included is there.
+    pub whole_from: BlockNumber,
 }
 
 /// How far a stream has come on one network.

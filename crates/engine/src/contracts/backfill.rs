@@ -7,6 +7,7 @@ use std::{
     pin::{Pin, pin},
     sync::Arc,
     task::Poll,
+    time::Duration,
 };
 
 use futures_util::{FutureExt, future::maybe_done};
@@ -22,12 +23,13 @@ use super::{
     Fetched, Tracked, fetch_batch, group,
     state::{ContractState, Indexes, Task},
 };
-use crate::{Backoff, ContractProgress, NetworkMetrics, NetworkSettings, pacing::LONGEST_RETRY};
+use crate::{ContractProgress, NetworkMetrics, NetworkSettings};
 
-/// How many groups are at work at once, how many ranges of each, and how many contracts' indexes.
-const MOST_GROUPS: usize = 8;
+/// How many ranges of a group are fetched at once, and how many contracts' indexes are built.
 const MOST_RANGES: usize = 4;
 const MOST_BUILDS: usize = 2;
+/// Contracts that fail one by one take turns, so that many make no more calls than one.
+const TURN: Duration = Duration::from_secs(1);
 
 /// Positions among the network's contracts.
 type Members = Vec<usize>;
@@ -41,9 +43,7 @@ pub struct Backfill {
     metrics: Arc<NetworkMetrics>,
     /// The ranges that each group is fetching, in order. One that fails or is cut short leaves a gap.
     queues: BTreeMap<Members, VecDeque<Fetch>>,
-    /// Whatever has failed takes turns, so that many contracts make no more calls than one.
-    next_retry: Instant,
-    backoff: Backoff,
+    last_turn: Instant,
     /// Those of the network's first block, as far as they were needed.
     ancestors: Vec<BlockRef>,
 }
@@ -70,19 +70,9 @@ impl Backfill {
     ) -> Self {
         let tracked = network.contracts.iter().map(|it| Tracked::new(it, chain_id));
         let contracts = tracked.map(|it| (it, ContractState::default())).collect();
-        let ((queues, backoff, ancestors), next_retry) = (<_>::default(), Instant::now());
+        let ((queues, ancestors), last_turn) = (<_>::default(), Instant::now());
         let end_block = network.end_block;
-        Self {
-            contracts,
-            end_block,
-            source,
-            store,
-            metrics,
-            queues,
-            next_retry,
-            backoff,
-            ancestors,
-        }
+        Self { contracts, end_block, source, store, metrics, queues, last_turn, ancestors }
     }
 
     pub fn progress(&self) -> BTreeMap<Name, ContractProgress> {
@@ -98,23 +88,23 @@ impl Backfill {
             let position = match self.read_coverage().await {
                 Ok(position) => position,
                 Err(error) => {
-                    self.contracts.iter_mut().for_each(|(_, state)| state.fail(&error));
-                    sleep(self.backoff.pause()).await;
+                    self.contracts.iter_mut().for_each(|(_, state)| state.report(&error));
+                    sleep(TURN).await;
                     return true;
                 }
             };
-            let mut is_retry_pending = false;
-            let groups = self.start_fetches(&position, &mut is_retry_pending);
-            let builds = self.start_builds(&mut is_retry_pending);
-            if groups.is_empty() && builds == 0 && !is_retry_pending {
+            let now = Instant::now();
+            let (groups, builds) = (self.start_fetches(&position, now), self.start_builds(now));
+            let retries = self.contracts.iter().filter_map(|(_, state)| state.retry_at);
+            let next_retry = retries.filter(|at| *at > now).min();
+            if groups.is_empty() && builds == 0 && next_retry.is_none() {
                 return false;
             }
-            let next_retry = self.next_retry;
             tokio::select! {
                 biased;
                 () = self.any_outcome(&groups) => self.take_outcomes(&groups, &position).await,
                 _ = &mut woken => {}
-                () = sleep_until(next_retry), if is_retry_pending => continue,
+                () = sleep_until(next_retry.unwrap_or(now)), if next_retry.is_some() => continue,
             }
             return true;
         }
@@ -137,37 +127,16 @@ impl Backfill {
         Ok(position)
     }
 
-    /// Whether something that has failed may be tried now.
-    fn may_retry(next_retry: &mut Instant, is_retry_pending: &mut bool) -> bool {
-        let is_due = *next_retry <= Instant::now();
-        *is_retry_pending |= !is_due;
-        if is_due {
-            *next_retry = Instant::now() + LONGEST_RETRY;
-        }
-        is_due
-    }
-
-    /// Returns the groups whose next range is on its way. Those with least to do come first.
-    fn start_fetches(&mut self, position: &Position, is_retry_pending: &mut bool) -> Vec<Members> {
+    /// Returns the groups whose next range is on its way.
+    fn start_fetches(&mut self, position: &Position, now: Instant) -> Vec<Members> {
         let needs: Vec<_> = self.contracts.iter().map(|(it, state)| state.need(it)).collect();
-        let failed_at =
-            |members: &Members| members.iter().map(|at| self.contracts[*at].1.failed_at).max()?;
-        let mut groups = group(&needs);
-        groups.sort_by_cached_key(|(blocks, members)| {
-            (failed_at(members), blocks.end - blocks.start)
-        });
-        groups.truncate(MOST_GROUPS);
         let (mut earlier, mut active) = (std::mem::take(&mut self.queues), Vec::new());
-        for (blocks, members) in groups {
+        for (blocks, members) in group(&needs) {
             let mut queue = earlier.remove(&members).unwrap_or_default();
-            let first = queue.front().map(|(range, _)| *range.start());
-            if first < Some(blocks.start) {
+            if queue.front().is_some_and(|(range, _)| *range.start() < blocks.start) {
                 queue.clear();
             }
-            if first == Some(blocks.start)
-                || failed_at(&members).is_none()
-                || Self::may_retry(&mut self.next_retry, is_retry_pending)
-            {
+            if members.iter().all(|at| self.contracts[*at].1.retry_at <= Some(now)) {
                 self.fill_queue(&mut queue, &members, blocks, position);
                 active.push(members.clone());
             }
@@ -212,15 +181,14 @@ impl Backfill {
     }
 
     /// Returns how many are under way.
-    fn start_builds(&mut self, is_retry_pending: &mut bool) -> usize {
+    fn start_builds(&mut self, now: Instant) -> usize {
         let states = self.contracts.iter().map(|(_, state)| state);
         let mut builds = states.filter(|it| matches!(it.indexes, Indexes::Building(_))).count();
         for (tracked, state) in &mut self.contracts {
             if builds < MOST_BUILDS
                 && state.has_caught_up
                 && matches!(state.indexes, Indexes::Missing)
-                && (state.failed_at.is_none()
-                    || Self::may_retry(&mut self.next_retry, is_retry_pending))
+                && state.retry_at <= Some(now)
             {
                 let (schema, contract) = (self.store.schema.clone(), tracked.contract.clone());
                 let build = spawn(async move { schema.build_indexes(&contract).await });
@@ -256,7 +224,9 @@ impl Backfill {
             if matches!(committed, Err(ChainError::Store(_))) {
                 self.queues.remove(members);
             }
-            self.note(members, committed);
+            // Those that only wait for the group to reach them had no part in it.
+            let had_part = |at: &&usize| self.contracts[**at].1.missing.start <= *asked.end();
+            self.note(&Vec::from_iter(members.iter().filter(had_part).copied()), committed);
         }
         for at in 0..self.contracts.len() {
             let indexes = &mut self.contracts[at].1.indexes;
@@ -268,18 +238,25 @@ impl Backfill {
     }
 
     fn note(&mut self, members: &[usize], outcome: Result<(), ChainError>) {
-        let was_failing = members.iter().any(|at| self.contracts[*at].1.failed_at.is_some());
+        let was_alone = members.iter().any(|at| self.contracts[*at].1.is_alone());
         for at in members {
             let state = &mut self.contracts[*at].1;
-            match &outcome {
-                Ok(()) => state.recover(),
-                Err(error) => state.fail(error),
+            let Err(error) = &outcome else {
+                state.recover();
+                continue;
+            };
+            state.fail(error);
+            if was_alone {
+                self.last_turn = self.last_turn.max(Instant::now()) + TURN;
+                state.retry_at = state.retry_at.max(Some(self.last_turn));
             }
         }
-        if outcome.is_err() {
-            self.next_retry = Instant::now() + self.backoff.pause();
-        } else if was_failing {
-            (self.next_retry, self.backoff) = (Instant::now(), Backoff::default());
+        // What has passed for one has probably passed for all.
+        if was_alone && outcome.is_ok() {
+            self.last_turn = Instant::now();
+            for (_, state) in &mut self.contracts {
+                state.retry_at = state.retry_at.min(Some(self.last_turn));
+            }
         }
     }
 

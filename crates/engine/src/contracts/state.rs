@@ -12,12 +12,17 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Need, Span, Tracked, children::ChildCache};
-use crate::progress::{ContractProgress, failure_condition};
+use crate::{
+    Backoff,
+    progress::{ContractProgress, failure_condition},
+};
 
 /// A contract this close to where it may go has caught up.
 const CAUGHT_UP_WITHIN: u64 = 64;
-/// One that has failed for this long goes on alone, so that it holds up no other.
-const SHARED_TROUBLE: Duration = Duration::from_secs(5);
+/// One that has failed for this long goes on alone, so that it holds up no other. An endpoint's
+/// trouble is seldom with one contract.
+const SHARED_STORE_TROUBLE: Duration = Duration::from_secs(5);
+const SHARED_SOURCE_TROUBLE: Duration = Duration::from_secs(30);
 
 pub(super) type Task<T> = MaybeDone<AbortOnDropHandle<T>>;
 
@@ -41,9 +46,10 @@ pub(super) struct ContractState {
     pub indexes: Indexes,
     /// Whether a filter that it shared has matched many logs that nobody wanted.
     pub needs_own_topics: bool,
-    /// Its last attempt, if that failed, and the first of the failures that were reported.
-    pub failed_at: Option<Instant>,
-    pub failing_since: Option<Instant>,
+    /// Set from a failure until the next success.
+    pub retry_at: Option<Instant>,
+    alone_from: Option<Instant>,
+    backoff: Backoff,
     pub progress: ContractProgress,
 }
 
@@ -60,7 +66,7 @@ impl ContractState {
         let Some(checkpoint) = checkpoint else {
             let why = "it was reindexed with another definition; restart prism with that config";
             (self.missing, self.has_caught_up) = (0..0, false);
-            self.fail(&StoreError::Refused(why.into()).into());
+            self.report(&StoreError::Refused(why.into()).into());
             return true;
         };
         let (next, progress) = (checkpoint.next_block, &mut self.progress);
@@ -85,7 +91,10 @@ impl ContractState {
             true => is_indexed || end_block.is_none(),
             false => progress.level && is_near,
         };
-        if !holds || (self.missing.is_empty() && (is_indexed || !self.has_caught_up)) {
+        if !holds
+            || self.retry_at.is_none()
+            || (self.missing.is_empty() && (is_indexed || !self.has_caught_up))
+        {
             self.recover();
         }
         holds
@@ -93,23 +102,36 @@ impl ContractState {
 
     pub(super) fn need(&self, tracked: &Tracked) -> Need {
         let mut need = Need::new(&tracked.contract, &self.children.children, self.missing.clone());
-        need.kind.take_if(|_| self.failing_since.is_some_and(|it| it.elapsed() > SHARED_TROUBLE));
+        need.kind.take_if(|_| self.is_alone());
         if let (Some((_, topics)), true) = (&mut need.kind, self.needs_own_topics) {
             topics.extend(tracked.contract.topics());
         }
         need
     }
 
-    pub(super) fn fail(&mut self, error: &ChainError) {
-        self.failed_at = Some(Instant::now());
+    pub(super) fn is_alone(&self) -> bool {
+        self.alone_from.is_some_and(|from| from <= Instant::now())
+    }
+
+    pub(super) fn report(&mut self, error: &ChainError) {
         // A reorg that the follower has yet to see, or another writer, is no trouble.
         let is_trouble = *error != ChainError::Store(StoreError::Conflict);
-        self.failing_since = self.failing_since.or(self.failed_at.filter(|_| is_trouble));
         let condition = failure_condition(error.clone(), Some(self.progress.covered.end));
         self.progress.trouble = is_trouble.then_some(condition);
     }
 
+    pub(super) fn fail(&mut self, error: &ChainError) {
+        self.report(error);
+        self.retry_at = Some(Instant::now() + self.backoff.pause());
+        let patience = match error {
+            ChainError::Store(StoreError::Conflict) => return,
+            ChainError::Store(_) => SHARED_STORE_TROUBLE,
+            ChainError::Source(_) => SHARED_SOURCE_TROUBLE,
+        };
+        self.alone_from.get_or_insert(Instant::now() + patience);
+    }
+
     pub(super) fn recover(&mut self) {
-        (self.failed_at, self.failing_since, self.progress.trouble) = (None, None, None);
+        (self.retry_at, self.alone_from, self.backoff, self.progress.trouble) = <_>::default();
     }
 }

@@ -79,10 +79,10 @@ impl Relay {
         };
         let moved = match page.backlog {
             Backlog::Empty => return Ok(Some(Relayed { position, cursor, idle: true })),
-            Backlog::Reorg(reorg) => {
+            Backlog::Reorg(reorg, store) => {
                 let (is_sent, moved) = self.subscription.retract(cursor, &reorg);
                 if is_sent {
-                    self.send(&composer.reorg(&reorg)).await?;
+                    self.send(&Composer { store, ..composer }.reorg(&reorg)).await?;
                 }
                 moved
             }

@@ -30,6 +30,8 @@ impl ReorgCascadeDeleter for PgChain {
         cause: RollbackCause,
     ) -> Result<Reorg, StoreError> {
         port(async {
+            // It is recorded in the name of the store, which has to be the present one.
+            self.database.notice_restore().await?;
             let mut tx = self.database.write().await?;
             let StoredNetwork { spec, position } = lock_network(&mut tx, self.chain_id).await?;
             let lowest = self.contracts.lowest_unfinal_block(&mut tx, &position).await?;

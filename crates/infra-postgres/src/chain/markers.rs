@@ -84,8 +84,8 @@ impl PgChain {
 #[async_trait]
 impl ReorgLog for PgChain {
     async fn reorg_after(&self, epoch: Epoch) -> Result<Option<Reorg>, StoreError> {
-        Ok(reorg_log::read_after(&mut self.database.snapshot().await?, self.chain_id, epoch)
-            .await?)
+        let mut tx = self.database.snapshot().await?;
+        Ok(reorg_log::read_after(&mut tx, self.chain_id, epoch).await?.map(|(reorg, _)| reorg))
     }
 
     async fn settle(&self, epoch: Epoch) -> Result<(), StoreError> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use prism_domain::{
     BlockNumber, BlockRef, Epoch, Position,
-    internal::{Backlog, Cursor, StoredBlock, Subscription, Table, TableBlock},
+    internal::{Backlog, Cursor, Ready, StoredBlock, Subscription, Table, TableBlock},
     ports::StoreError,
 };
 use sqlx::AssertSqlSafe;
@@ -28,7 +28,7 @@ impl PgOutbox {
         tx: &mut Tx,
         subscription: &Subscription,
         position: &Position,
-    ) -> Result<Option<Range<BlockNumber>>> {
+    ) -> Result<Option<Ready>> {
         let checkpoints = if subscription.tables.iter().all(|table| table.contract().is_none()) {
             Vec::new()
         } else {
@@ -53,7 +53,7 @@ impl PgOutbox {
             } else {
                 None
             };
-            return Ok(reorg.map_or(Backlog::Empty, Backlog::Reorg));
+            return Ok(reorg.map_or(Backlog::Empty, |(reorg, store)| Backlog::Reorg(reorg, store)));
         }
         // Before the blocks, which may never run out.
         let announceable = position.finalized.min(cursor.next_block.checked_sub(1));

@@ -102,8 +102,9 @@ impl Outbox for PgOutbox {
                 {
                     let cursor = cursor(&row)?;
                     let ready = self.ready(&mut tx, subscription, &position).await?;
-                    let first_stored = ready.as_ref().map_or(cursor.next_block, |it| it.start);
+                    let first_stored = ready.as_ref().map_or(cursor.next_block, |it| it.whole_from);
                     let store_from = cursor.store_from.max(first_stored);
+                    let ready = ready.map(|it| it.blocks);
                     let backlog =
                         self.backlog(&mut tx, subscription, &position, cursor, ready, blocks).await?;
                     return Ok(Some(Page { store, store_from, position, cursor, backlog }));

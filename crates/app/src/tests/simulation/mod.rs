@@ -11,6 +11,7 @@ mod promises;
 mod setup;
 
 use std::{
+    collections::HashSet,
     panic::AssertUnwindSafe,
     sync::{
         Arc, Mutex,
@@ -22,6 +23,7 @@ use fastrand::Rng;
 use futures_util::FutureExt;
 use node::Node;
 use operator::Operator;
+use prism_domain::BlockRef;
 use setup::Setup;
 
 use super::support::TestDatabase;
@@ -64,6 +66,8 @@ struct World {
     db: Arc<TestDatabase>,
     node: Node,
     operator: Operator,
+    /// The blocks that each stream's consumer has held as final.
+    once_final: [HashSet<BlockRef>; 3],
     /// What has happened, for the report of a failure.
     story: Vec<String>,
 }
@@ -77,7 +81,7 @@ impl World {
         // Some choices are made once, at the start, so that is when a lie matters most.
         story.extend((0..rng.u8(..3)).map(|_| node.misbehave()));
         let operator = Operator::start(db.clone(), setup, &node, rng.fork()).await;
-        Self { rng, db, node, operator, story }
+        Self { rng, db, node, operator, once_final: <_>::default(), story }
     }
 
     async fn run(mut self) {
@@ -98,7 +102,7 @@ impl World {
             self.take_turn().await;
             self.check_finality().await;
         }
-        if self.rng.u8(..20) == 0 {
+        if self.rng.u8(..8) == 0 {
             self.check_that_it_says_why_it_waits().await;
         }
         self.node.heal();

@@ -29,6 +29,8 @@ pub(super) struct Node {
     pub node: SimNode,
     pub plan: Option<Plan>,
     provider: Option<Provider>,
+    /// A second endpoint that is stuck at the start, and may claim a far head.
+    spare: Option<SimNode>,
     pub rumours: Rumours,
     /// Whether `eth_getLogs` counts a transaction that no block lists.
     miscounts: bool,
@@ -47,16 +49,32 @@ impl Node {
         chain.finalized = Some(setup.first);
         let node = SimNode::start(chain).await.unwrap();
         setup.socket = rng.bool().then(|| node.ws_url());
-        let plan = (rng.u8(..3) == 0).then(|| any_plan(&mut rng));
+        let plan = (rng.u8(..3) == 0).then(|| any_plan(&mut rng, setup.skips));
         let provider = match &plan {
             Some(plan) => Some(Provider::start(node.url(), plan.clone(), rng.u64(..)).await),
             None => None,
         };
         let (miscounts, will_jump, jumps_first) = (rng.u8(..5) == 0, setup.skips, rng.bool());
         let (mined, past, orphans) = <_>::default();
+        let mut spare = None;
+        if rng.u8(..4) == 0 {
+            let stuck = spare.insert(SimNode::start((*node.chain()).clone()).await.unwrap());
+            stuck.inject(Fault::on(BLOCK, far()).with_param("latest").times(rng.u32(1..20)));
+        }
         let rumours = Rumours(watch::Sender::new(Signal::NewHead));
-        let mut node =
-            Self { rng, node, plan, provider, rumours, miscounts, will_jump, mined, past, orphans };
+        let mut node = Self {
+            rng,
+            node,
+            plan,
+            provider,
+            spare,
+            rumours,
+            miscounts,
+            will_jump,
+            mined,
+            past,
+            orphans,
+        };
         node.remember();
         node.heal();
         if will_jump && jumps_first {
@@ -65,8 +83,13 @@ impl Node {
         node
     }
 
-    pub(super) fn url(&self) -> String {
-        self.provider.as_ref().map_or_else(|| self.node.url(), |provider| provider.url.clone())
+    /// The config's `rpc`.
+    pub(super) fn urls(&self) -> String {
+        let first = self.provider.as_ref().map_or_else(|| self.node.url(), |it| it.url.clone());
+        format!(
+            "{:?}",
+            Vec::from_iter([first].into_iter().chain(self.spare.as_ref().map(SimNode::url)))
+        )
     }
 
     pub(super) fn chain(&self) -> Arc<SimChain> {
@@ -77,7 +100,9 @@ impl Node {
     pub(super) fn spread_rumour(&mut self) -> String {
         let head = self.chain().head().clone();
         let signal = match self.rng.bool() {
-            true => Signal::RethReorg { first_orphaned: head.number - self.rng.u64(..6) },
+            true => {
+                Signal::RethReorg { first_orphaned: head.number.saturating_sub(self.rng.u64(..6)) }
+            }
             false => Signal::RemovedLog(BlockRef { number: head.number, hash: head.hash }),
         };
         self.rumours.0.send_replace(signal);
@@ -165,7 +190,6 @@ impl Node {
         let each = |edit: fn(&mut Value)| {
             Effect::edit(move |all| all.as_array_mut().unwrap().iter_mut().for_each(edit))
         };
-        let far = || Effect::edit(|block| block["number"] = 1_000_000_000.into());
         let receipts = |effect| Fault::on(BLOCK_RECEIPTS, effect);
         let (what, fault) = match self.rng.u8(..15) {
             0 => ("null blocks", Fault::on(BLOCK, Effect::Result(Value::Null))),
@@ -186,6 +210,13 @@ impl Node {
         let times = self.rng.u32(1..6);
         self.node.inject(fault.times(times));
         format!("{what}, {times} times")
+    }
+
+    /// Until it is healed.
+    pub(super) fn go_down(&self) {
+        for node in self.spare.iter().chain([&self.node]) {
+            node.inject(Fault::always(Effect::Http(502, None, String::new())));
+        }
     }
 
     pub(super) fn heal(&mut self) -> String {
@@ -222,10 +253,16 @@ impl SignalSource for Rumours {
     }
 }
 
+fn far() -> Effect {
+    Effect::edit(|block| block["number"] = 1_000_000_000.into())
+}
+
 /// A provider that can yield the data, with limits small enough for so short a chain to meet.
-fn any_plan(rng: &mut Rng) -> Plan {
+fn any_plan(rng: &mut Rng, is_long: bool) -> Plan {
     let has_receipts = |plan: &Plan| plan.has(BLOCK_RECEIPTS) || plan.has(ONE_RECEIPT);
     let mut plan = std::iter::repeat_with(|| Plan::any(rng)).find(has_receipts).unwrap();
+    // Each skip of the clock lets only one paced request through, and a long chain takes hundreds.
+    plan.calls_a_second.take_if(|_| is_long);
     plan.cuts_off_logs_at = rng.bool().then(|| rng.usize(2..12));
     plan
 }

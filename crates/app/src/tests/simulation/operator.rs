@@ -45,6 +45,8 @@ pub(super) struct Operator {
     config: NamedTempFile,
     instance: Option<AbortOnDropHandle<Result<(), Failure>>>,
     backup: Option<Backup>,
+    /// The blocks above it may have been final, and been taken back.
+    pub lowest_rollback: u64,
 }
 
 impl Operator {
@@ -71,7 +73,7 @@ impl Operator {
         let made = sinks.clone();
         let prism = Prism::new().sink("sim", move |it: SinkOptions, _| Ok(made[it.sink].clone()));
         let prism = prism.signals("test", node.rumours.clone());
-        let (config, rpc) = (NamedTempFile::new().unwrap(), node.url());
+        let (config, rpc) = (NamedTempFile::new().unwrap(), node.urls());
         let mut operator = Self {
             rng,
             setup,
@@ -83,6 +85,7 @@ impl Operator {
             config,
             instance: None,
             backup: None,
+            lowest_rollback: u64::MAX,
         };
         operator.write_config();
         operator.run();
@@ -155,23 +158,32 @@ impl Operator {
             0 => {
                 // It fails if there is nothing to delete, or its connection was cut.
                 let outcome = store.deleter.delete_above_block(block, RollbackCause::Manual).await;
+                self.lowest_rollback = self.lowest_rollback.min(block);
                 // The manual says to repeat a rollback that a restore has undone.
                 self.backup = None;
                 format!("prism rollback --to {block}: {}", outcome.is_ok())
             }
             1 => {
                 let stream = self.rng.choice([Stream::Instant, Stream::Finalized]).unwrap();
-                self.replay(stream).await;
-                format!("prism replay --stream {}", stream.name())
+                let sent = format!(
+                    "SELECT CASE delivery WHEN 'instant' THEN next_final ELSE next_block END FROM stream_cursors WHERE stream = '{}'",
+                    stream.name()
+                );
+                let sent: u64 = self.db.text(&sent).await.parse().unwrap();
+                // No reorg moves a cursor below the finalized block, so this skips nothing.
+                let from = self
+                    .rng
+                    .u64(..=sent.min(position.finalized.unwrap_or(0)).min(self.lowest_rollback));
+                self.replay(stream, from).await;
+                format!("prism replay --stream {} --from {from}", stream.name())
             }
             _ => self.reindex().await,
         }
     }
 
-    /// From the start, so that it skips nothing that has yet to be sent.
-    async fn replay(&self, stream: Stream) {
+    async fn replay(&self, stream: Stream, from: u64) {
         let outbox = self.database.outbox(&stream.name().parse().unwrap(), CHAIN);
-        retry(async || outbox.replay(self.setup.first).await).await;
+        retry(async || outbox.replay(from).await).await;
     }
 
     /// Beside the running instance, and from the same block or an earlier one.
@@ -191,7 +203,7 @@ impl Operator {
         let (store, contract) = (self.database.chain(CHAIN), &config.networks[0].contracts[at]);
         retry(async || store.schema.register_contract(&contract.definition, true).await).await;
         for stream in [Stream::Instant, Stream::Finalized] {
-            self.replay(stream).await;
+            self.replay(stream, self.setup.first).await;
         }
         if was_starting {
             self.run();

@@ -1,9 +1,9 @@
 //! The five promises, as checks. What is expected comes from the chain's transactions alone.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use prism_domain::B256;
-use prism_testkit::{Effect, Fault, Row, SimSink, Tables};
+use prism_testkit::{Row, SimSink, Tables};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -82,8 +82,23 @@ impl World {
         let held = self.sink(Stream::Latest).consumer().tables();
         let canonical = Tables::expected(chain.blocks());
         assert!(held.rows("blocks").all(|row| canonical.rows("blocks").any(|it| it == row)));
-        let head = chain.head().number.to_string();
-        assert!(held.rows("blocks").any(|row| row["block_number"] == head), "`latest` is behind");
+        let mut heights = Vec::from_iter(
+            held.rows("blocks").map(|it| it["block_number"].parse::<u64>().unwrap()),
+        );
+        heights.sort_unstable();
+        assert_eq!(heights.last(), Some(&chain.head().number), "`latest` is behind");
+        // A skip leaves headers out, and a restore may start the stream afresh.
+        let may_have_holes =
+            self.operator.setup.skips || self.story.iter().any(|it| it.contains("restored"));
+        let is_whole = heights.windows(2).all(|pair| pair[0] + 1 == pair[1]);
+        assert!(is_whole || may_have_holes, "`latest` has holes: {heights:?}");
+
+        let announced = self.sink(Stream::Instant).final_blocks().pop().map(|block| block.number);
+        let start = self.number("start_block").await;
+        assert!(
+            announced >= Some(last_final) || Some(last_final) < start,
+            "only {announced:?} was called final"
+        );
     }
 
     /// The third: whatever the tables or a consumer hold as final is final on the chain.
@@ -113,6 +128,13 @@ impl World {
                 Some(number) <= chain.finalized && chain.block(number).unwrap().hash == hash;
             assert!(is_final, "{place}: block {number} {hash:#} is called final, and is not");
         }
+        for stream in Stream::ALL {
+            let now = HashSet::from_iter(self.sink(stream).final_blocks());
+            let before = std::mem::replace(&mut self.once_final[stream as usize], now);
+            let lost = before.difference(&self.once_final[stream as usize]);
+            let lost = Vec::from_iter(lost.filter(|it| it.number <= self.operator.lowest_rollback));
+            assert!(lost.is_empty(), "`{}` took back the final {lost:?}", stream.name());
+        }
     }
 
     /// The fourth: nothing is deleted on the word of a node that only lags.
@@ -133,8 +155,9 @@ impl World {
     /// The fourth too.
     pub(super) async fn check_that_it_says_why_it_waits(&mut self) {
         self.node.heal();
-        self.node.node.inject(Fault::always(Effect::Http(502, None, String::new())));
+        self.node.go_down();
         let reason = "SELECT reason FROM network_conditions WHERE activity = 'waiting'";
+        self.db.execute("UPDATE network_conditions SET reason = NULL").await;
         let since = Instant::now();
         while self.db.text(reason).await.is_empty() {
             self.be_patient(since).await;
@@ -159,12 +182,14 @@ impl World {
         let cursors = [finalized.min(self.sendable()), self.sendable(), head].map(|last| last + 1);
         let done = format!(
             "SELECT tip_hash = '\\x{:x}' AND finalized_block = {finalized} AND settled_epoch = epoch
+                 AND (SELECT next_final >= {} FROM stream_cursors WHERE stream = 'instant')
                  AND (SELECT coalesce(sum(next_block), 0) FROM contracts) = {}
                  AND (SELECT bool_and(c.epoch = n.epoch AND c.next_block >= (ARRAY{cursors:?})
                                       [array_position('{{finalized,instant,latest}}', stream)])
                       FROM stream_cursors c)
              FROM networks n",
             chain.head().hash,
+            if Some(cursors[0]) > self.number("start_block").await { cursors[0] } else { 0 },
             checkpoints.sum::<u64>(),
         );
         while self.db.text(&done).await != "true" {

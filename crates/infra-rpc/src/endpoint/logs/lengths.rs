@@ -88,34 +88,40 @@ impl Endpoint {
                     return inconsistent(format!("block {} changed meanwhile", unchecked.block));
                 }
                 Some(Err(fault @ SourceFault::Inconsistent(_))) => return Err(fault),
+                Some(Err(fault)) if !self.serves_no_receipts() => {
+                    if !self.gives_a_longer_answer(&unchecked).await {
+                        return Err(fault);
+                    }
+                }
                 _ => self.check_length_without_receipts(&unchecked).await?,
             }
         }
         Ok(())
     }
 
-    /// Caps are round numbers. For such a length, all logs around the block should be more.
+    /// Caps are round numbers.
     async fn check_length_without_receipts(&self, answer: &Unchecked) -> Result<(), SourceFault> {
         let Unchecked { block, logs } = *answer;
-        if !(logs % 10 == 0 || logs % 32 == 0) {
+        if !(logs % 10 == 0 || logs % 32 == 0) || self.gives_a_longer_answer(answer).await {
             return Ok(());
         }
+        // The next attempt asks for less.
+        self.link.logs.lengths.note_cut(logs);
+        inconsistent(format!(
+            "its {logs} logs of block {block} may be cut off, and it has no receipts to check them by"
+        ))
+    }
+
+    /// All logs around the block should be more than those that were wanted.
+    async fn gives_a_longer_answer(&self, &Unchecked { block, logs }: &Unchecked) -> bool {
         let [from, to] = [block.saturating_sub(NEIGHBOURS), block].map(|it| format!("{it:#x}"));
         let (params, terms) = (
             json!([{ "fromBlock": from, "toBlock": to }]),
             Terms::new(Weight::LogRange, Record::Untried),
         );
         let all = self.call::<Vec<IgnoredAny>>("eth_getLogs", &params, terms).await;
-        match all.map(|all| all.len()) {
-            Ok(all) if all > logs => drop(self.link.logs.lengths.judge(all)),
-            // The next attempt asks for less.
-            _ => self.link.logs.lengths.note_cut(logs),
-        }
-        match self.link.logs.lengths.cut_off_at() {
-            None => Ok(()),
-            Some(_) => inconsistent(format!(
-                "its {logs} logs of block {block} may be cut off, and it has no receipts to check them by"
-            )),
-        }
+        let length = all.map_or(0, |all| all.len());
+        self.link.logs.lengths.judge(length);
+        length > logs
     }
 }
