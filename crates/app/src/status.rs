@@ -95,7 +95,7 @@ impl Report {
                 None => Vec::new(),
             };
             report.networks.push(NetworkReport {
-                contracts: checkpoints.into_iter().map(ContractReport::from).collect(),
+                contracts: checkpoints.iter().map(contract).collect(),
                 owner: owner(&status.name, None),
                 ..status.into()
             });
@@ -163,15 +163,8 @@ impl From<StreamStatus> for StreamReport {
     }
 }
 
-impl From<Checkpoint> for ContractReport {
-    fn from(
-        Checkpoint { contract, start_block, next_block, undecoded_logs, .. }: Checkpoint,
-    ) -> Self {
-        Self {
-            name: contract.to_string(),
-            start_block,
-            block: (next_block > start_block).then(|| next_block - 1),
-            undecoded_logs,
-        }
-    }
+fn contract(it: &Checkpoint) -> ContractReport {
+    let Checkpoint { start_block, next_block, undecoded_logs, .. } = *it;
+    let block = (next_block > start_block).then(|| next_block - 1);
+    ContractReport { name: it.contract.to_string(), start_block, block, undecoded_logs }
 }

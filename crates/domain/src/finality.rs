@@ -146,19 +146,6 @@ impl FinalityTracker {
         Ok(FinalityOutcome::Current)
     }
 
-    /// The height up to which the node's own chain is final, given its `head`.
-    pub async fn horizon(
-        &self,
-        position: &Position,
-        head: BlockNumber,
-    ) -> Result<Option<BlockNumber>, ChainError> {
-        Ok(match self.evidence(position).await? {
-            Ok((Some(tagged), _)) => Some(tagged.number.min(head)),
-            Ok((None, depth)) => head.checked_sub(depth),
-            Err(_) => None,
-        })
-    }
-
     /// For a network that stores only headers: a final block to go on from, if that leaves out more
     /// than `least` blocks, and then the linked headers that bury it. The block is at most `last`.
     ///

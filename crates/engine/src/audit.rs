@@ -11,7 +11,6 @@ use prism_domain::{
     BlockNumber, ChainError,
     internal::{
         ACCOUNTS, BUILT_IN, ContractBatch, DatedRow, NetworkStore, Row, StoredNetwork, Table,
-        first_to_confirm,
     },
     ports::ChainSource,
 };
@@ -108,7 +107,7 @@ impl Audit<'_> {
                     position.epoch,
                     vec![tracked.trial(asked.clone(), &children)],
                 );
-                fetch_batch(&*self.source, batch, first_to_confirm(position)).await
+                fetch_batch(&*self.source, batch, *position).await
             };
             let batch = patiently(PATIENCE, fetch).await?.batch;
             let covered = batch.range();

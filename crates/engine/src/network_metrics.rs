@@ -108,19 +108,12 @@ impl NetworkMetrics {
         }
     }
 
-    fn wrote(
-        &self,
-        table: &'static str,
-        rows_by_block: impl Iterator<Item = (BlockNumber, usize)>,
-    ) {
+    fn wrote(&self, table: &'static str, counts: impl Iterator<Item = (BlockNumber, usize)>) {
         let (mut state, mut all, mut again) = (self.state(), 0, 0);
-        for (block, rows) in rows_by_block {
+        for (block, rows) in counts {
             all += rows as u64;
-            again += if state.emptied.as_ref().is_some_and(|emptied| emptied.contains(&block)) {
-                rows as u64
-            } else {
-                0
-            };
+            let was_emptied = state.emptied.as_ref().is_some_and(|it| it.contains(&block));
+            again += if was_emptied { rows as u64 } else { 0 };
         }
         state.progressed_at = Instant::now();
         counter!("prism_rows_written_total", "network" => self.network.clone(), "table" => table)

@@ -51,10 +51,6 @@ pub(crate) async fn lock_network(tx: &mut Tx, chain_id: ChainId) -> Result<Store
 }
 
 pub(crate) async fn read_networks(tx: &mut Tx) -> Result<Vec<StoredNetwork>> {
-    query(select_networks!("ORDER BY name"))
-        .fetch_all(&mut **tx)
-        .await?
-        .iter()
-        .map(network)
-        .collect()
+    let rows = query(select_networks!("ORDER BY name")).fetch_all(&mut **tx).await?;
+    rows.iter().map(network).collect()
 }

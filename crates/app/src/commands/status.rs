@@ -41,15 +41,8 @@ impl NetworkReport {
         let chain = self.chain_id.map(|id| format!(" (chain {id})")).unwrap_or_default();
         terminal.say(format_args!("{}{chain}: {}", self.name, self.state));
         let line = |label: &str, text: String| terminal.say(format_args!("  {label:<11}{text}"));
-        line(
-            "tip",
-            format!(
-                "{}, head {}, lag {}",
-                or_none(self.tip_block),
-                or_none(self.head_block),
-                or_none(self.lag)
-            ),
-        );
+        let [tip, head, lag] = [self.tip_block, self.head_block, self.lag].map(or_none);
+        line("tip", format!("{tip}, head {head}, lag {lag}"));
         line("finalized", or_none(self.finalized_block));
         if let Some(owner) = &self.owner {
             line("owner", owner.clone());
@@ -57,18 +50,14 @@ impl NetworkReport {
         if let Some(ReorgReport { epoch, fork_block, depth, source, detected_at }) =
             &self.last_reorg
         {
-            line(
-                "last reorg",
-                format!(
-                    "depth {depth} after block {fork_block}, at {detected_at} ({source}, epoch {epoch})"
-                ),
-            );
+            let cause = format!("{source}, epoch {epoch}");
+            let text =
+                format!("depth {depth} after block {fork_block}, at {detected_at} ({cause})");
+            line("last reorg", text);
         }
         for ContractReport { name, block, undecoded_logs, .. } in &self.contracts {
-            line(
-                "contract",
-                format!("{name} up to {}, {undecoded_logs} logs undecoded", or_none(*block)),
-            );
+            let block = or_none(*block);
+            line("contract", format!("{name} up to {block}, {undecoded_logs} logs undecoded"));
         }
         if let Some(reason) = &self.reason {
             let block =

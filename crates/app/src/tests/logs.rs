@@ -70,6 +70,20 @@ async fn a_pruned_nodes_silence_is_not_taken_for_no_logs() {
 }
 
 #[tokio::test]
+async fn an_endpoint_left_behind_on_a_dead_branch_fills_no_skipped_block() {
+    let mut dead = chain(0);
+    dead.traffic = Traffic::Mainnet;
+    dead.mine(3);
+    let spare = prism_testkit::SimNode::start(dead).await.unwrap();
+    let settings = format!("{EVENTS_ONLY}, rpc: [${{NODE}}, {}]", spare.url());
+    let mut story = indexing(long_chain(), &settings, Any, "").await;
+    story.catch_up().await;
+    story.node.inject(Fault::on(LOGS, Effect::Http(429, Some(200), String::new())));
+    assert!(story.backfill_step().await.covered.is_empty());
+    assert_eq!(spare.calls(LOGS), [Value::Null; 0]);
+}
+
+#[tokio::test]
 async fn trouble_with_logs_does_not_pause_blocks() {
     let mut story = indexing(chain(30), EVENTS_ONLY, Coin, "").await;
     story.catch_up().await;

@@ -1,6 +1,6 @@
 //! More event tables than PostgreSQL has locks for.
 
-use std::{fs::Permissions, os::unix::fs::PermissionsExt};
+use std::{fs::Permissions, ops::Range, os::unix::fs::PermissionsExt};
 
 use prism_domain::{Address, U256};
 use prism_private_postgres::PrivateServer;
@@ -9,20 +9,23 @@ use prism_testkit::{SimEvent, SimTx};
 use crate::project::{Project, node};
 
 const CONTRACTS: u64 = 100;
-const EVENTS: u64 = 10;
+const EVENTS: u64 = 15;
 
 fn address(contract: u64) -> Address {
     Address::from_word(U256::from(1_000 + contract).into())
 }
 
-/// A transaction with every event of the first contracts.
-fn events_of(contracts: u64) -> Vec<SimTx> {
+/// A transaction with every event of these contracts.
+fn events_of(contracts: Range<u64>) -> Vec<SimTx> {
     let event = |at: u64| SimEvent::Other {
         address: address(at / EVENTS),
         topics: vec![alloy_primitives::keccak256(format!("E{}()", at % EVENTS))],
         data: <_>::default(),
     };
-    vec![SimTx { events: (0..contracts * EVENTS).map(event).collect(), ..SimTx::default() }]
+    vec![SimTx {
+        events: (contracts.start * EVENTS..contracts.end * EVENTS).map(event).collect(),
+        ..SimTx::default()
+    }]
 }
 
 #[tokio::test]
@@ -48,7 +51,7 @@ async fn a_reorg_locks_only_what_it_must_and_the_limit_that_remains_is_named() {
         project.write("prism.yaml", format!("networks: {{ {network} }}\ncontracts: [{contracts}]"));
         project.run("run", 0).await
     };
-    for contracts in [CONTRACTS / 2, 1] {
+    for contracts in [0..CONTRACTS / 2, 0..1] {
         node.update(|chain| chain.mine_block(events_of(contracts)));
     }
     run_to_the_head().await;
@@ -58,8 +61,10 @@ async fn a_reorg_locks_only_what_it_must_and_the_limit_that_remains_is_named() {
 
     let advice = project.run("check", 0).await.stdout();
     assert!(advice.contains("raise its `max_locks_per_transaction` from 10 to 128"), "{advice}");
-    node.update(|chain| chain.mine_block(events_of(CONTRACTS / 2)));
-    run_to_the_head().await;
+    for first in [0, CONTRACTS / 2] {
+        node.update(|chain| chain.mine_block(events_of(first..first + CONTRACTS / 2)));
+        run_to_the_head().await;
+    }
     let rollback = project.run("rollback --network test --to 0 --yes", 1).await;
     rollback.assert_logged("raise PostgreSQL's `max_locks_per_transaction`");
     server.destroy();

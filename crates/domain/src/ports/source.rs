@@ -76,6 +76,9 @@ pub struct LogQuery {
     pub range: RangeInclusive<BlockNumber>,
     /// From this block on, the answer has to name every block, with or without logs.
     pub witness_from: BlockNumber,
+    /// The newest stored block. The last blocks of a node far behind it may be a dead branch's.
+    #[doc(hidden)]
+    pub tip: BlockNumber,
 }
 
 impl LogQuery {
@@ -85,7 +88,7 @@ impl LogQuery {
         range: RangeInclusive<BlockNumber>,
         witness_from: BlockNumber,
     ) -> Self {
-        Self { filter, range, witness_from }
+        Self { filter, range, witness_from, tip: 0 }
     }
 }
 

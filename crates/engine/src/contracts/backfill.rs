@@ -13,7 +13,7 @@ use std::{
 use futures_util::{FutureExt, future::maybe_done};
 use prism_domain::{
     BlockNumber, BlockRef, ChainError, ChainId, Name, Position,
-    internal::{BatchPart, ContractBatch, Emitters, NetworkStore, first_to_confirm, unanchored},
+    internal::{BatchPart, ContractBatch, Emitters, NetworkStore, unanchored},
     ports::{ChainSource, SourceError, StoreError},
 };
 use tokio::time::{Instant, sleep, sleep_until};
@@ -118,10 +118,8 @@ impl Backfill {
                 self.queues.retain(|members, _| !members.contains(&at));
             }
             if let Some(checkpoint) = checkpoint.filter(|_| !state.missing.is_empty()) {
-                state
-                    .children
-                    .update(&self.store, &tracked.contract, position.epoch, checkpoint)
-                    .await?;
+                let children = &mut state.children;
+                children.update(&self.store, &tracked.contract, position.epoch, checkpoint).await?;
             }
         }
         Ok(position)
@@ -159,7 +157,7 @@ impl Backfill {
         // What a factory's range asks for depends on the children of the one before.
         let is_factory = matches!(tracked.contract.emitters, Emitters::Children(_));
         let depth = if is_factory || !hindmost.span.is_settled() { 1 } else { MOST_RANGES };
-        let (mut first, confirmed) = (wanted.start, first_to_confirm(position));
+        let (mut first, position) = (wanted.start, *position);
         for at in 0..depth {
             let end = queue.get(at).map_or(u64::MAX, |(range, _)| *range.start()).min(wanted.end);
             if first < end {
@@ -172,7 +170,7 @@ impl Backfill {
                 let mut batch = ContractBatch::new(position.epoch, parts.collect());
                 batch.end_at(*range.end());
                 let source = self.source.clone();
-                let fetch = spawn(async move { fetch_batch(&*source, batch, confirmed).await });
+                let fetch = spawn(async move { fetch_batch(&*source, batch, position).await });
                 queue.insert(at, (range, fetch));
             }
             let Some((range, _)) = queue.get(at) else { return };

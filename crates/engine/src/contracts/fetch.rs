@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use prism_domain::{
-    BlockNumber,
-    internal::ContractBatch,
+    Position,
+    internal::{ContractBatch, first_to_confirm},
     ports::{ChainSource, LogBlock, LogPage, LogQuery, SourceError, SourceFault},
 };
 
@@ -30,24 +30,29 @@ impl Fetched {
 }
 
 /// Fills `batch` for the first blocks of its range, and at least one. It shows the hash of every
-/// block from `first_to_confirm` on.
+/// block that is recent or not final.
 pub async fn fetch_batch(
     source: &dyn ChainSource,
     mut batch: ContractBatch,
-    first_to_confirm: BlockNumber,
+    position: Position,
 ) -> Result<Fetched, SourceError> {
     let (first, mut last) = batch.range().into_inner();
-    last = last.min(first_to_confirm.max(first) + MOST_CONFIRMED);
+    last = last.min(first_to_confirm(&position).max(first) + MOST_CONFIRMED);
+    let query = |filter, last| {
+        let mut query = LogQuery::new(filter, first..=last, first_to_confirm(&position));
+        query.tip = position.tip.map_or(0, |tip| tip.number);
+        query
+    };
     let (mut blocks, factories) = (BTreeMap::<_, LogBlock>::new(), batch.factory_filter());
     if let Some(filter) = factories.clone() {
-        let page = source.logs(&LogQuery::new(filter, first..=last, first_to_confirm)).await?;
+        let page = source.logs(&query(filter, last)).await?;
         last = page.through;
         page.blocks.iter().for_each(|block| batch.discover(block.id.number, &block.logs));
         blocks.extend(page.blocks.into_iter().map(|block| (block.id.number, block)));
     }
     let mut logs = 0;
     if let Some(filter) = batch.filter() {
-        let mut query = LogQuery::new(filter, first..=last, first_to_confirm);
+        let mut query = query(filter, last);
         let mut page = source.logs(&query).await?;
         // The factories' answer is of use only as far as this one goes.
         while factories.is_some() && page.through < last && !is_full(&page) {

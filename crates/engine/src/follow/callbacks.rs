@@ -50,11 +50,8 @@ impl Callbacks {
         while let Some(callback) = self.list.get(self.done.1).cloned() {
             let notice = notice.clone();
             // A task of its own contains a panic.
-            let task =
-                AbortOnDropHandle::new(tokio::spawn(
-                    async move { callback.on_reorg(notice).await },
-                ));
-            let cause = match timeout(self.timeout, task).await {
+            let task = tokio::spawn(async move { callback.on_reorg(notice).await });
+            let cause = match timeout(self.timeout, AbortOnDropHandle::new(task)).await {
                 Ok(Ok(Ok(()))) => {
                     self.done.1 += 1;
                     continue;

@@ -5,7 +5,7 @@ mod standby;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use prism_domain::{
     internal::{Activity, Condition, NetworkSpec, Store},
     ports::{ChainSource, SignalSource, SourceFault, StoreError},
@@ -85,16 +85,10 @@ impl NetworkTask {
 
     async fn work(&self) -> Result<Infallible, StartError> {
         let (spec, inbox) = (self.register().await?, Arc::new(Inbox::default()));
-        let listeners = self
-            .signals
-            .iter()
-            .map(|source| supervise(&**source, &inbox, self.progress.subscribe()));
-        Ok(tokio::join!(
-            self.follow(&spec, inbox.clone()),
-            join_all(listeners),
-            self.backfill(&spec)
-        )
-        .0)
+        let listen = |source| supervise(source, &inbox, self.progress.subscribe());
+        let others =
+            join(join_all(self.signals.iter().map(Arc::as_ref).map(listen)), self.backfill(&spec));
+        Ok(join(self.follow(&spec, inbox.clone()), others).await.0)
     }
 
     /// Keeps the stored condition up to date.
@@ -166,14 +160,11 @@ impl NetworkTask {
 
     /// A step of a backfill commits many times before it ends.
     async fn publish_commits(&self, spec: &NetworkSpec) -> Infallible {
-        let mut earlier = None;
+        let (blocks, mut earlier) = (self.store.chain(spec.chain_id).blocks, None);
         loop {
             sleep(INTERIM).await;
-            if let Ok(position) = self.store.chain(spec.chain_id).blocks.position().await
-                && earlier
-                    .replace(position.next_block())
-                    .is_some_and(|it| it < position.next_block())
-            {
+            let Ok(position) = blocks.position().await else { continue };
+            if earlier.replace(position.next_block()).is_some_and(|it| it < position.next_block()) {
                 self.publish(Activity::Backfilling.into(), Some(position));
             }
         }

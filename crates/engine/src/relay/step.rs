@@ -13,16 +13,15 @@ use crate::progress::Relayed;
 
 /// The most blocks with events that are read at once. The store also bounds their bytes.
 const MAX_PAGE: u64 = 512;
+const FIRST_PAGE: u64 = 8;
 /// A slow destination's progress is recorded this often, and reorgs are looked for.
 const SLICE: Duration = Duration::from_secs(1);
 
 /// A relay could not take its step.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum RelayError {
-    /// The store failed.
     #[error(transparent)]
     Store(#[from] StoreError),
-    /// The destination failed.
     #[error(transparent)]
     Sink(#[from] SinkError),
 }
@@ -50,16 +49,8 @@ impl Relay {
         outbox: Arc<dyn Outbox>,
         sink: Arc<dyn Sink>,
     ) -> Self {
-        Self {
-            stream,
-            network,
-            chain_id,
-            subscription,
-            outbox,
-            sink,
-            page: 8,
-            accepted: HashSet::new(),
-        }
+        let (page, accepted) = (FIRST_PAGE, HashSet::new());
+        Self { stream, network, chain_id, subscription, outbox, sink, page, accepted }
     }
 
     /// Sends one reorg, one page of blocks or one finality notice. Safe to drop at any point.
@@ -121,15 +112,13 @@ impl Relay {
         end: BlockNumber,
         reached: &mut BlockNumber,
     ) -> Result<(), RelayError> {
-        let (mut candidates, rows) =
-            (Watchlists::new(), blocks.iter().flat_map(|it| &it.content.rows));
-        rows.for_each(|row| self.subscription.filter.add_candidates(row, &mut candidates));
-        let watched = if candidates.is_empty() {
-            candidates
-        } else {
-            self.outbox.watched(candidates).await?
-        };
-
+        let (filter, mut watched) = (&self.subscription.filter, Watchlists::new());
+        for row in blocks.iter().flat_map(|block| &block.content.rows) {
+            filter.add_candidates(row, &mut watched);
+        }
+        if !watched.is_empty() {
+            watched = self.outbox.watched(watched).await?;
+        }
         let (started, mut batch) = (Instant::now(), Vec::new());
         for block in blocks {
             batch.extend(

@@ -10,7 +10,7 @@ use crate::{
     database::UNSYNCED,
     networks::lock_network,
     reorg_log,
-    sql::{int, port, query},
+    sql::{Statement, int, port, query},
 };
 
 #[async_trait]
@@ -69,11 +69,7 @@ impl HeadMarker for PgChain {
 }
 
 impl PgChain {
-    fn raise_finalized(
-        &self,
-        number: BlockNumber,
-        tip: BlockRef,
-    ) -> crate::sql::Statement<'static> {
+    fn raise_finalized(&self, number: BlockNumber, tip: BlockRef) -> Statement<'static> {
         query("UPDATE networks SET finalized_block = greatest(finalized_block, $2) WHERE chain_id = $1 AND tip_hash = $3")
             .bind(self.id())
             .bind(int(number))

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use prism_domain::{
     BlockNumber, BlockRef, Epoch, Position,
-    internal::{Backlog, Cursor, Ready, StoredBlock, Subscription, Table, TableBlock},
+    internal::{Backlog, Cursor, StoredBlock, Subscription, Table, TableBlock},
     ports::StoreError,
 };
 use sqlx::AssertSqlSafe;
@@ -12,7 +12,6 @@ use sqlx::AssertSqlSafe;
 use super::PgOutbox;
 use crate::{
     chain::block_ref,
-    contracts::read_checkpoints,
     reorg_log,
     rows::reaching,
     sql::{ReadColumn, Result, Tx, int, query},
@@ -22,21 +21,6 @@ use crate::{
 pub(super) const KNOWN_BLOCKS: &str = "(SELECT chain_id, block_number, block_hash, block_time FROM blocks UNION ALL SELECT * FROM event_blocks) known";
 
 impl PgOutbox {
-    /// The blocks that the tables hold for `subscription`.
-    pub(super) async fn ready(
-        &self,
-        tx: &mut Tx,
-        subscription: &Subscription,
-        position: &Position,
-    ) -> Result<Option<Ready>> {
-        let checkpoints = if subscription.tables.iter().all(|table| table.contract().is_none()) {
-            Vec::new()
-        } else {
-            read_checkpoints(tx, self.chain_id).await?
-        };
-        Ok(subscription.ready(position, &checkpoints))
-    }
-
     pub(super) async fn backlog(
         &self,
         tx: &mut Tx,

@@ -18,6 +18,7 @@ use sqlx::postgres::PgRow;
 
 use crate::{
     Database,
+    contracts::read_checkpoints,
     networks::read_network,
     restore::read_identity,
     sql::{ReadColumn, Result, Statement, int, port, query},
@@ -101,7 +102,9 @@ impl Outbox for PgOutbox {
                     select.bind(subscription.delivery.as_str()).fetch_optional(&mut *tx).await?
                 {
                     let cursor = cursor(&row)?;
-                    let ready = self.ready(&mut tx, subscription, &position).await?;
+                    let has_events = subscription.tables.iter().any(|it| it.contract().is_some());
+                    let checkpoints = if has_events { read_checkpoints(&mut tx, self.chain_id).await? } else { Vec::new() };
+                    let ready = subscription.ready(&position, &checkpoints);
                     let first_stored = ready.as_ref().map_or(cursor.next_block, |it| it.whole_from);
                     let store_from = cursor.store_from.max(first_stored);
                     let ready = ready.map(|it| it.blocks);

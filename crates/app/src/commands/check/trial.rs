@@ -200,8 +200,7 @@ impl Trial<'_> {
         let parts = group.iter().filter(|(_, from, _)| *from <= last);
         let parts = parts.map(|(it, from, children)| it.trial(first.max(*from)..=last, children));
         let batch = ContractBatch::new(position.epoch, parts.collect());
-        let fetch =
-            async || fetch_batch(self.source, batch.clone(), first_to_confirm(position)).await;
+        let fetch = async || fetch_batch(self.source, batch.clone(), *position).await;
         Ok((attempt(&logs_of(group, first), fetch).await?, (self.findings)().calls - before))
     }
 }

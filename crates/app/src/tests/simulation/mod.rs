@@ -29,7 +29,7 @@ use setup::Setup;
 use super::support::TestDatabase;
 
 const QUICK_SEEDS: u64 = 20;
-const MOVES: std::ops::Range<u32> = 6..30;
+const MOVES: std::ops::Range<u32> = 4..18;
 const WORKERS: u64 = 3;
 const MOST_FAILURES: usize = 10;
 

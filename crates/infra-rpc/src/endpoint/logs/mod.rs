@@ -26,6 +26,10 @@ use crate::{Findings, integrity::Rules, lock};
 const LARGEST_LIST: u64 = 1_000;
 /// Where the addresses would take more requests than this, it is cheaper to sift all emitters.
 const MOST_PIECES: u64 = 16;
+/// A node this far behind the stored tip may be stuck on a dead branch of up to this many blocks.
+/// Final headers may have been left out there, so no stored hash would show that.
+const LONGEST_LAG: u64 = 16;
+const DEAD_BRANCH: u64 = 256;
 const PARALLEL_READS: usize = 8;
 /// A page of whole blocks ends once it has this many logs.
 const FULL_PAGE: usize = 10_000;
@@ -131,8 +135,12 @@ impl Endpoint {
         rules: Rules,
     ) -> Result<LogPage, SourceFault> {
         let (first, mut last) = query.range.clone().into_inner();
-        if lock(&self.link.head).as_ref().is_none_or(|head| head.number.0 < last) {
-            last = last.min(self.head().await?.number);
+        if self.last_head() < last.max(query.tip.saturating_sub(LONGEST_LAG)).max(1) {
+            let head = self.head().await?.number;
+            let is_left_behind = head + LONGEST_LAG < query.tip;
+            let end = (head + 1).saturating_sub(if is_left_behind { DEAD_BRANCH } else { 0 });
+            last =
+                last.min(end.checked_sub(1).ok_or(SourceFault::Missing(format!("block {first}")))?);
         }
         let Some(blocks) = last.checked_sub(first).map(|more| more + 1) else {
             return Err(SourceFault::Missing(format!("block {first}")));
