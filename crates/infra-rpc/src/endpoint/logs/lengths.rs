@@ -88,7 +88,7 @@ impl Endpoint {
                     return inconsistent(format!("block {} changed meanwhile", unchecked.block));
                 }
                 Some(Err(fault @ SourceFault::Inconsistent(_))) => return Err(fault),
-                Some(Err(fault)) if !self.serves_no_receipts() => {
+                Some(Err(fault)) if self.may_yet_serve_receipts(&fault) => {
                     if !self.gives_a_longer_answer(&unchecked).await {
                         return Err(fault);
                     }
@@ -97,6 +97,12 @@ impl Endpoint {
             }
         }
         Ok(())
+    }
+
+    /// Some endpoints answer null to every request for receipts.
+    fn may_yet_serve_receipts(&self, fault: &SourceFault) -> bool {
+        let is_null = matches!(fault, SourceFault::Missing(_));
+        self.link.receipts.were_served() || !(is_null || self.serves_no_receipts())
     }
 
     /// Caps are round numbers.
