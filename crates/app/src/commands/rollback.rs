@@ -24,7 +24,7 @@ pub(super) async fn run(
     let start = network.spec.start_block;
     if fork_block + 1 < start {
         return Err(Error::Usage(format!(
-            "`{name}` starts at block {start}; --to {} deletes all of it",
+            "`{name}` starts at block {start}, so the lowest --to is {}, which deletes all of it",
             start - 1
         )));
     }
