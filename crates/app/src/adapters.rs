@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use prism_domain::{
-    internal::Children,
-    ports::{ChainSource, SignalSource},
-};
+use prism_domain::ports::{ChainSource, SignalSource};
 use prism_engine::Callbacks;
 use prism_infra_postgres::Database;
 use prism_infra_reth::RethSignals;
@@ -35,9 +32,9 @@ impl Prism {
 
     pub(crate) fn signals_for(&self, network: &Network) -> Vec<Arc<dyn SignalSource>> {
         // A factory's children are not known yet, and their topics alone match strangers' logs.
-        let (none, contracts) = (Children::default(), network.contracts.iter());
-        let filters = contracts.map(|it| &it.definition);
-        let filters = filters.filter_map(|it| it.factory_filter().or(it.filter(&none, &none)));
+        let contracts = network.contracts.iter();
+        let filters = contracts
+            .flat_map(|it| it.filters([].into_iter()).into_iter().chain(it.factory_filter()));
         let ws = network.ws.clone().map(|url| WsSignals::new(url).with_logs(filters.collect()));
         let ws = ws.map(|signals| Arc::new(signals) as _);
         let reth = network.reth.clone().map(|url| Arc::new(RethSignals::new(url)) as _);

@@ -10,7 +10,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use prism_domain::{BlockNumber, Name};
 use prism_infra_rpc::Check;
 
-use crate::config::{Number, StartRule};
+use crate::config::{IndexEntry, Number, StartRule};
 
 /// Follows EVM chains into PostgreSQL, and corrects every reorg.
 #[derive(Parser)]
@@ -52,8 +52,10 @@ pub(crate) enum Command {
     Rollback(RollbackArgs),
     /// Move a stream's cursor, to send blocks again
     Replay(ReplayArgs),
-    /// Drop one contract's tables, to index it again as the config now defines it
+    /// Empty one contract's tables, to index it again as the config now defines it
     Reindex(ReindexArgs),
+    /// Take entries out of a network's `index`, and delete their rows
+    Drop(DropArgs),
     /// Apply the database migrations and exit
     Migrate(Project),
     /// Print the config's JSON Schema, for editors
@@ -66,7 +68,7 @@ pub(crate) enum Command {
 }
 
 /// Where the config and the data are.
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub(crate) struct Project {
     /// The config file [default: prism.yaml]
     #[arg(long, short, value_name = "FILE")]
@@ -84,7 +86,7 @@ pub(crate) struct RunArgs {
     /// Index this endpoint with no config file; repeat it for failover
     #[arg(long, value_name = "URL", conflicts_with = "config")]
     pub rpc: Vec<String>,
-    /// The first block, on an empty store [default: latest]
+    /// The first block; an earlier one than before fills in history [default: latest]
     #[arg(long, value_name = "N", requires = "rpc")]
     pub from: Option<StartRule>,
     /// The last block [default: follow the head]
@@ -175,6 +177,21 @@ pub(crate) struct ReindexArgs {
     /// The contract
     #[arg(long, value_name = "NAME")]
     pub contract: Name,
+    /// Don't ask for confirmation
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct DropArgs {
+    #[command(flatten)]
+    pub project: Project,
+    /// The network
+    #[arg(long, value_name = "NAME")]
+    pub network: Name,
+    /// The entries, such as `logs`
+    #[arg(long, value_name = "ENTRIES", value_delimiter = ',', required = true)]
+    pub index: Vec<IndexEntry>,
     /// Don't ask for confirmation
     #[arg(long, short)]
     pub yes: bool,

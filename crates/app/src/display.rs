@@ -9,10 +9,11 @@ use std::{
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressFinish};
 use prism_domain::{
     BlockNumber, Name, Position,
-    internal::{Activity, Condition},
+    internal::{Activity, Condition, Gap},
 };
 use prism_engine::{Complaints, NetworkSettings, Progress};
 use tokio::{sync::watch, time::sleep};
+use tokio_util::sync::CancellationToken;
 
 use crate::terminal::{PROGRESS, Terminal};
 
@@ -71,17 +72,19 @@ pub(crate) fn audit_progress(
     }
 }
 
-/// Shows `progress` in the log and on `bar`, until its sender is dropped.
+/// Shows `progress` in the log and on `bar`, until `stop`.
 pub(crate) async fn display(
     network: NetworkSettings,
     mut progress: watch::Receiver<Progress>,
     bar: ProgressBar,
+    stop: CancellationToken,
 ) {
     let name = &network.name;
     let (mut complaints, mut meter) = (Complaints::default(), Meter::default());
     let (mut shown, mut line_at, mut halted) = (None, None::<Instant>, false);
+    let mut history_line = HistoryLine::default();
     loop {
-        let open = progress.has_changed().is_ok();
+        let open = !stop.is_cancelled();
         let now = progress.borrow_and_update().clone();
         let (condition, position) = (now.condition(), now.position);
         if std::mem::replace(&mut halted, condition.activity == Activity::Halted) != halted {
@@ -91,6 +94,10 @@ pub(crate) async fn display(
             }
         }
         complain(name, &condition, &mut complaints);
+
+        if let Some(history) = &now.history {
+            history_line.show(name, &history.gaps);
+        }
 
         if let Some(position @ Position { tip: Some(tip), .. }) = position {
             let head = position.head.unwrap_or(tip.number);
@@ -123,6 +130,29 @@ pub(crate) async fn display(
             return bar.finish_and_clear();
         }
         sleep(TICK).await;
+    }
+}
+
+/// When the log last told of history that is being filled.
+#[derive(Default)]
+struct HistoryLine(Option<Instant>);
+
+impl HistoryLine {
+    fn show(&mut self, network: &Name, gaps: &[Gap]) {
+        let Some(gap) = gaps.iter().rev().max_by_key(|gap| gap.unfilled_end - gap.blocks.start)
+        else {
+            if self.0.take().is_some() {
+                tracing::info!(%network, "the history is filled");
+            }
+            return;
+        };
+        if self.0.is_none_or(|at| at.elapsed() > LINE_SPACING) {
+            self.0 = Some(Instant::now());
+            let (name, left) = (&gap.name, HumanCount(gap.unfilled_end - gap.blocks.start));
+            let eta =
+                gap.time_left.map_or("unknown".into(), |it| format!("{:#}", HumanDuration(it)));
+            tracing::info!(%network, "filling the history of `{name}`: {left} blocks to go, ETA {eta}");
+        }
     }
 }
 

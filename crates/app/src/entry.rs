@@ -2,6 +2,8 @@
 
 use std::{path::Path, process::ExitCode};
 
+use futures_util::{Stream, StreamExt, stream};
+
 use crate::{
     Prism, cli::Cli, commands, error::Error, service::Service, storage::Storage, terminal::Terminal,
 };
@@ -51,14 +53,25 @@ impl Prism {
         config: impl AsRef<Path>,
         stop: impl Future<Output = ()>,
     ) -> Result<(), Failure> {
-        let config = self.load(config.as_ref(), None).map_err(Failure)?;
+        self.run_reloading(config.as_ref(), stop, stream::empty()).await
+    }
+
+    /// It reads `file` again for each of `hangups`.
+    pub(crate) async fn run_reloading(
+        self,
+        file: &Path,
+        stop: impl Future<Output = ()>,
+        hangups: impl Stream<Item = ()>,
+    ) -> Result<(), Failure> {
+        let config = self.load(file, None).map_err(Failure)?;
         let mut stop = std::pin::pin!(stop);
         let storage = tokio::select! {
             biased;
             storage = Storage::prepare(&config) => storage.map_err(Failure)?,
             () = &mut stop => return Ok(()),
         };
-        let service = Service::new(&self, &config, &storage).map_err(Failure)?;
-        service.run(&Terminal::default(), stop).await.map_err(Failure)
+        let terminal = Terminal::default();
+        let service = Service::new(&self, config, &storage, &terminal).map_err(Failure)?;
+        service.run(stop, hangups.map(|()| self.load(file, None))).await.map_err(Failure)
     }
 }

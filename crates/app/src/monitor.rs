@@ -1,6 +1,7 @@
 //! What the running service tells the API about itself, and starting that API.
 
 use std::{
+    convert::Infallible,
     net::{Ipv4Addr, SocketAddr},
     sync::{Arc, LazyLock},
 };
@@ -14,10 +15,11 @@ use prism_domain::{
     ports::{ChainSource, StoreError},
 };
 use prism_engine::{NetworkMetrics, NetworkTask, Progress, Tenure};
-use prism_infra_http::Api;
+use prism_infra_http::{Api, Routes};
 use prism_infra_postgres::Database;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::watch};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{config::Config, error::Error, status::Report};
 
@@ -79,13 +81,17 @@ struct ServiceMonitor {
     networks: Vec<Watched>,
 }
 
-/// Listens, and returns the future that serves.
-pub(crate) async fn listen(
-    config: &Config,
-    database: &Database,
-    tasks: &[NetworkTask],
-) -> Result<impl Future<Output = std::io::Result<()>> + use<>, Error> {
-    let listener = match config.api.listen.as_ref().map(|address| &address.0.0) {
+/// The API's server. It stops when it is dropped.
+pub(crate) struct ApiServer {
+    queries: Database,
+    monitoring: Database,
+    routes: watch::Sender<Routes>,
+    address: SocketAddr,
+    _serving: AbortOnDropHandle<Infallible>,
+}
+
+pub(crate) async fn listen(config: &Config) -> Result<TcpListener, Error> {
+    Ok(match config.api.listen.as_ref().map(|address| &address.0.0) {
         Some(address) => TcpListener::bind(address).await.map_err(|error| {
             Error::Failed(format!("can't listen on {address}: {error}; change `api.listen`"))
         })?,
@@ -93,13 +99,15 @@ pub(crate) async fn listen(
             Ok(listener) => listener,
             Err(_busy) => TcpListener::bind(SocketAddr::from((USUAL_ADDRESS.0, 0))).await?,
         },
-    };
-    let (address, token) = (listener.local_addr()?, config.api.token.clone());
-    tracing::info!("the status page and the API are at http://{address}/");
-    if token.is_none() && !address.ip().is_loopback() {
-        tracing::warn!("anyone who can reach {address} can read the API; set `api.token`");
-    }
+    })
+}
 
+fn routes(
+    config: &Config,
+    queries: &Database,
+    monitoring: &Database,
+    tasks: &[NetworkTask],
+) -> Routes {
     let watched = |task: &NetworkTask| Watched {
         name: task.network.name.clone(),
         source: task.source.clone(),
@@ -107,19 +115,51 @@ pub(crate) async fn listen(
         metrics: task.metrics.clone(),
         tenure: task.tenure.clone(),
     };
-    let contracts = config.networks.iter().map(|network| {
-        (network.name.clone(), network.contracts.iter().map(|it| it.definition.clone()).collect())
-    });
-    let monitor = Arc::new(ServiceMonitor {
-        database: database.for_readers(MONITOR_CONNECTIONS),
+    let networks =
+        config.networks.iter().map(|it| (it.name.clone(), it.contracts.clone())).collect();
+    let monitor = ServiceMonitor {
+        database: monitoring.clone(),
         networks: tasks.iter().map(watched).collect(),
-    });
-    let queries = Arc::new(database.for_readers(QUERY_CONNECTIONS));
-    Ok(Api { queries, monitor, networks: contracts.collect(), token }.serve(listener))
+    };
+    let (queries, token) = (Arc::new(queries.clone()), config.api.token.clone());
+    Api { queries, monitor: Arc::new(monitor), networks, token }.routes()
+}
+
+impl ApiServer {
+    pub(crate) fn start(
+        listener: TcpListener,
+        config: &Config,
+        database: &Database,
+        tasks: &[NetworkTask],
+    ) -> Result<Self, Error> {
+        let address = listener.local_addr()?;
+        tracing::info!("the status page and the API are at http://{address}/");
+        let [queries, monitoring] =
+            [QUERY_CONNECTIONS, MONITOR_CONNECTIONS].map(|it| database.for_readers(it));
+        let (routes, newest) = watch::channel(routes(config, &queries, &monitoring, tasks));
+        let _serving = AbortOnDropHandle::new(tokio::spawn(Api::serve(newest, listener)));
+        let server = Self { queries, monitoring, routes, address, _serving };
+        server.warn_if_open(config);
+        Ok(server)
+    }
+
+    pub(crate) fn update(&self, config: &Config, tasks: &[NetworkTask]) {
+        self.routes.send_replace(routes(config, &self.queries, &self.monitoring, tasks));
+        self.warn_if_open(config);
+    }
+
+    fn warn_if_open(&self, config: &Config) {
+        if config.api.token.is_none() && !self.address.ip().is_loopback() {
+            tracing::warn!(
+                "anyone who can reach {} can read the API; set `api.token`",
+                self.address
+            );
+        }
+    }
 }
 
 /// Folds samples into their histograms, which otherwise only a scrape would do. Never returns.
-pub(crate) async fn upkeep() -> std::convert::Infallible {
+pub(crate) async fn upkeep() -> Infallible {
     loop {
         tokio::time::sleep(std::time::Duration::from_secs(2)).await;
         RECORDER.iter().for_each(PrometheusHandle::run_upkeep);

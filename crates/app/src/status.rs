@@ -1,11 +1,13 @@
 //! What `prism status` and the API say about networks, contracts and streams.
 
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use prism_domain::{
     Name,
     internal::{
-        Activity, Checkpoint, Duty, NetworkRegistry, NetworkStatus, StreamRegistry, StreamStatus,
+        Activity, Checkpoint, Coverage, Duty, Gap, NetworkRegistry, NetworkStatus, StreamRegistry,
+        StreamStatus,
     },
     ports::StoreError,
 };
@@ -30,6 +32,8 @@ pub(crate) struct StreamReport {
     pub block: Option<u64>,
     pub epoch: u64,
     pub lag: u64,
+    /// How many blocks behind its cursor have rows that were added later, and are yet to be sent.
+    pub history_blocks: u64,
     pub failures: u64,
     pub error: Option<String>,
     /// The instance that sends it.
@@ -43,6 +47,22 @@ pub(crate) struct ContractReport {
     /// The last block that its tables cover.
     pub block: Option<u64>,
     pub undecoded_logs: u64,
+}
+
+/// A row of `coverage`, and what it still lacks below.
+#[derive(Serialize)]
+pub(crate) struct CoverageReport {
+    pub name: String,
+    pub is_contract: bool,
+    /// `None` while it is whole in no block.
+    pub first_block: Option<u64>,
+    pub last_block: Option<u64>,
+    /// The block that it is to start at.
+    pub start_block: u64,
+    /// How many blocks of history have yet to be searched for it.
+    pub blocks_left: u64,
+    /// `None` until there is a rate to go by.
+    pub seconds_left: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -64,6 +84,7 @@ pub(crate) struct NetworkReport {
     pub reason: Option<String>,
     pub last_reorg: Option<ReorgReport>,
     pub contracts: Vec<ContractReport>,
+    pub coverage: Vec<CoverageReport>,
 }
 
 #[derive(Serialize)]
@@ -88,14 +109,15 @@ impl Report {
             report.streams.push(StreamReport { owner, ..status.into() });
         }
         for status in database.statuses().await? {
-            let checkpoints = match &status.stored {
+            let coverage = match &status.stored {
                 Some(stored) => {
-                    database.chain(stored.spec.chain_id).coverage.checkpoints().await?.1
+                    Some(database.chain(stored.spec.chain_id).coverage.coverage().await?)
                 }
-                None => Vec::new(),
+                None => None,
             };
             report.networks.push(NetworkReport {
-                contracts: checkpoints.iter().map(contract).collect(),
+                contracts: coverage.iter().flat_map(|it| &it.checkpoints).map(contract).collect(),
+                coverage: coverage.iter().flat_map(covered).collect(),
                 owner: owner(&status.name, None),
                 ..status.into()
             });
@@ -129,6 +151,7 @@ impl From<NetworkStatus> for NetworkReport {
             finalized_block: position.and_then(|position| position.finalized),
             epoch: position.map_or(0, |position| position.epoch.0),
             contracts: Vec::new(),
+            coverage: Vec::new(),
             waiting_for_block: condition.block,
             endpoint: condition.endpoint,
             reason: condition.reason,
@@ -145,7 +168,7 @@ impl From<NetworkStatus> for NetworkReport {
 
 impl From<StreamStatus> for StreamReport {
     fn from(
-        StreamStatus { stream, network, delivery, cursor, lag, failures, error }: StreamStatus,
+        StreamStatus { stream, network, delivery, cursor, lag, history, failures, error }: StreamStatus,
     ) -> Self {
         let (name, network, delivery) =
             (stream.to_string(), network.to_string(), delivery.as_str());
@@ -156,6 +179,7 @@ impl From<StreamStatus> for StreamReport {
             block: cursor.next_block.checked_sub(1),
             epoch: cursor.epoch.0,
             lag,
+            history_blocks: history,
             failures,
             error,
             owner: None,
@@ -167,4 +191,33 @@ fn contract(it: &Checkpoint) -> ContractReport {
     let Checkpoint { start_block, next_block, undecoded_logs, .. } = *it;
     let block = (next_block > start_block).then(|| next_block - 1);
     ContractReport { name: it.contract.to_string(), start_block, block, undecoded_logs }
+}
+
+fn covered(coverage: &Coverage) -> Vec<CoverageReport> {
+    let (network, position) = (&coverage.network, &coverage.network.position);
+    let report = |name: &str, is_contract, start_block, whole: Range<u64>, gaps: Vec<&Gap>| {
+        let times: Option<Vec<_>> = gaps.iter().map(|gap| gap.time_left).collect();
+        CoverageReport {
+            name: name.to_owned(),
+            is_contract,
+            first_block: whole.clone().next(),
+            last_block: whole.clone().next_back(),
+            start_block,
+            blocks_left: gaps.iter().map(|gap| gap.unfilled_end - gap.blocks.start).sum(),
+            seconds_left: times
+                .map(|all| all.iter().map(Duration::as_secs_f64).sum::<f64>().ceil() as u64),
+        }
+    };
+    // Headers alone are not kept whole.
+    let tables =
+        network.spec.index.names().into_iter().filter(|_| network.spec.index.needs_bodies());
+    let tables = tables.map(|name| {
+        let whole = coverage.table_whole_from(name)..position.next_block();
+        report(name, false, position.history_from, whole, coverage.gaps_of_table(name).collect())
+    });
+    let contracts = coverage.checkpoints.iter().map(|it| {
+        let (name, whole) = (it.contract.as_str(), coverage.contract_whole_from(it)..it.next_block);
+        report(name, true, it.start_block, whole, coverage.gaps_of_contract(name).collect())
+    });
+    tables.chain(contracts).collect()
 }

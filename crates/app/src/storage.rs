@@ -89,7 +89,7 @@ impl Storage {
 }
 
 /// Repeats `step` while the database is unavailable. With no `patience`, it never gives up.
-async fn retry<T, Step: Future<Output = Result<T, StoreError>>>(
+pub(crate) async fn retry<T, Step: Future<Output = Result<T, StoreError>>>(
     patience: Option<Duration>,
     step: impl Fn() -> Step,
 ) -> Result<T, StoreError> {

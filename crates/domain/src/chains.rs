@@ -16,6 +16,10 @@ impl ChainId {
         }
     }
 
+    /// The chains that are known to put their id into an address's checksum, as EIP-1191 has it.
+    #[doc(hidden)]
+    pub const WITH_OWN_CHECKSUM: [Self; 2] = [Self(30), Self(31)];
+
     /// The name for a network that has none in a config.
     #[doc(hidden)]
     pub fn usual_name(self) -> Option<&'static str> {

@@ -2,23 +2,28 @@
 
 pub use crate::{
     catalog::{
-        ACCOUNTS, BUILT_IN, Cell, Column, ColumnType, Emit, Origin, RAW_LOGS, Role, Row, Source,
-        Table, TableBlock,
+        ACCOUNTS, BUILT_IN, BlockNeeds, Cell, Column, ColumnType, Emit, Origin, RAW_LOGS, Role,
+        Row, Source, Table, TableBlock,
     },
     contract::{
-        BatchPart, Checkpoint, Children, Contract, ContractBatch, DefinitionError, Emitters,
-        EventChoice, EventDefinition, Factory, Generation, MAX_FILTER_ADDRESSES, Parameter,
+        BatchPart, Checkpoint, Children, Contract, ContractBatch, Definition, DefinitionError,
+        Emitters, EventChoice, EventDefinition, Factory, GapPart, Generation, LogKey,
+        MAX_FILTER_ADDRESSES, Parameter, SafeDistance,
+    },
+    coverage::{
+        ConfiguredStart, ContractPlan, Coverage, Gap, GapId, Lack, NetworkPlan, NewGap,
+        Registration, plan_contract, plan_network,
     },
     finality::{Finality, FinalityOutcome, FinalityTracker, first_to_confirm, unanchored},
     model::{
         AccountActivity, Activity, Condition, IndexSettings, NetworkSpec, NetworkStatus,
         ReorgSummary, Segment, StoredNetwork, account_activity,
     },
-    ports::{contract::*, lease::*, network::*, outbox::*, query::*},
+    ports::{contract::*, history::*, lease::*, network::*, outbox::*, query::*},
     reorg::{finalized_after, plan_restore, plan_rollback},
     roster::{Attendance, Duty, Instance, InstanceId, Lease, Roster},
     stream::{
-        AddressSet, Composer, Cursor, Delivery, Filter, Ready, StoreIdentity, StoreName,
+        AddressSet, Composer, Cursor, Delivery, Filter, Ready, Selection, StoreIdentity, StoreName,
         StoredBlock, StreamStart, StreamStatus, Subscription, Test, Watchlists, format_time,
     },
     suggest::suggest,

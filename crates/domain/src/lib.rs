@@ -9,6 +9,7 @@
 mod catalog;
 mod chains;
 mod contract;
+mod coverage;
 mod finality;
 #[doc(hidden)]
 pub mod internal;

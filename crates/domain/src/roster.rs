@@ -95,13 +95,17 @@ impl Roster {
     pub fn share_out(&self) -> BTreeMap<&Duty, InstanceId> {
         let mut shares: BTreeMap<_, _> =
             self.leases.iter().map(|(duty, lease)| (duty, lease.owner)).collect();
+        // A duty may have left its owner's config.
+        shares.retain(|duty, owner| {
+            self.instances.get(owner).is_none_or(|it| it.duties.contains(duty))
+        });
         let mut loads = BTreeMap::<(InstanceId, bool), usize>::new();
         for (duty, owner) in &shares {
             *loads.entry((*owner, duty.stream.is_some())).or_default() += 1;
         }
         let wanted: BTreeSet<_> = self.instances.values().flat_map(|it| &it.duties).collect();
         let (owned, free): (Vec<_>, Vec<_>) =
-            wanted.into_iter().partition(|duty| self.leases.contains_key(duty));
+            wanted.into_iter().partition(|duty| shares.contains_key(duty));
 
         for duty in free.into_iter().chain(owned) {
             let (owner, kind) = (shares.get(duty).copied(), duty.stream.is_some());

@@ -10,12 +10,13 @@ use std::{
 use prism_domain::{
     BlockNumber, ChainError,
     internal::{
-        ACCOUNTS, BUILT_IN, ContractBatch, DatedRow, NetworkStore, Row, StoredNetwork, Table,
+        ACCOUNTS, BUILT_IN, BatchPart, BlockNeeds, Checkpoint, Contract, ContractBatch, DatedRow,
+        NetworkStore, Row, StoredNetwork, Table,
     },
     ports::ChainSource,
 };
 
-use crate::{Tracked, fetch_batch, follow::Feed, patiently};
+use crate::{fetch_batch, follow::Feed, patiently};
 
 /// How many blocks' rows are held at once, and how many blocks' logs are asked for at once.
 const CHUNK: u64 = 32;
@@ -36,16 +37,23 @@ pub struct Audit<'a> {
 }
 
 impl Audit<'_> {
-    /// Audits the built-in tables and `contracts`, as far as each has rows in `range`.
+    /// Audits the built-in tables and `contracts`, as far as each covers `range`.
     pub async fn run(
         mut self,
         range: Blocks,
-        contracts: &[Tracked],
+        contracts: &[Arc<Contract>],
     ) -> Result<Findings, ChainError> {
         let (spec, (first, last)) = (&self.network.spec, range.into_inner());
+        let coverage = self.store.coverage.coverage().await?;
         let (blocks, mut findings) = (first.max(spec.start_block)..=last, Findings::new());
         if spec.index.needs_bodies() {
-            self.blocks(blocks.clone(), &mut findings).await?;
+            let whole_from = first.max(coverage.table_whole_from("blocks"));
+            self.blocks(whole_from..=last, &mut findings).await?;
+            // Below that, a table's rows are still being filled.
+            findings.retain(|block, tables| {
+                tables.retain(|table| *block >= coverage.table_whole_from(table));
+                !tables.is_empty()
+            });
         } else {
             // Such a network leaves out final headers.
             let stored = self.store.blocks.hashes(blocks.clone()).await?;
@@ -58,11 +66,12 @@ impl Audit<'_> {
                 findings.entry(number).or_default().insert(ACCOUNTS.to_owned());
             }
         }
-        let checkpoints = self.store.coverage.checkpoints().await?.1;
-        for tracked in contracts {
-            if let Some(it) = tracked.checkpoint(&checkpoints).filter(|it| it.next_block > 0) {
-                let covered = first.max(it.start_block)..=last.min(it.next_block - 1);
-                self.events(tracked, covered, &mut findings).await?;
+        for contract in contracts {
+            let checkpoint = Checkpoint::find(&coverage.checkpoints, &contract.name);
+            if let Some(it) = checkpoint.filter(|it| it.next_block > 0) {
+                let covered =
+                    first.max(coverage.contract_whole_from(it))..=last.min(it.next_block - 1);
+                self.events(contract, covered, &mut findings).await?;
             }
         }
         Ok(findings)
@@ -70,7 +79,7 @@ impl Audit<'_> {
 
     async fn blocks(&mut self, range: Blocks, findings: &mut Findings) -> Result<(), ChainError> {
         let (last, index) = (*range.end(), &self.network.spec.index);
-        let mut feed = Feed::new(self.source.clone(), index.clone(), false);
+        let mut feed = Feed::new(self.source.clone(), index.clone(), BlockNeeds::default());
         for start in range.clone().step_by(CHUNK as usize) {
             let (chunk, mut theirs) = (start..=last.min(start + CHUNK - 1), Vec::new());
             for number in chunk.clone() {
@@ -90,22 +99,26 @@ impl Audit<'_> {
 
     async fn events(
         &mut self,
-        tracked: &Tracked,
+        contract: &Arc<Contract>,
         range: Blocks,
         findings: &mut Findings,
     ) -> Result<(), ChainError> {
         let (mut next, position) = (*range.start(), &self.network.position);
         let mut children = Arc::default();
         if let Some(before) = next.checked_sub(1) {
-            children =
-                self.store.coverage.children(&tracked.contract.name, 0..=before).await?.into();
+            children = self.store.coverage.children(&contract.name, 0..=before).await?.into();
         }
         while range.contains(&next) {
             let asked = next..=(next + LOG_CHUNK - 1).min(*range.end());
             let fetch = async || {
                 let batch = ContractBatch::new(
                     position.epoch,
-                    vec![tracked.trial(asked.clone(), &children)],
+                    vec![BatchPart::new(
+                        contract.clone(),
+                        <_>::default(),
+                        asked.clone(),
+                        Arc::clone(&children),
+                    )],
                 );
                 fetch_batch(&*self.source, batch, *position).await
             };
@@ -115,8 +128,7 @@ impl Audit<'_> {
                 let events = block.rows.into_iter().filter(|row| row.table.contract().is_some());
                 events.map(move |row| (block.id.number, block.timestamp, row))
             });
-            self.compare(&tracked.contract.tables(), covered.clone(), theirs.collect(), findings)
-                .await?;
+            self.compare(&contract.tables(), covered.clone(), theirs.collect(), findings).await?;
             let new: Vec<_> = batch.parts.into_iter().flat_map(|part| part.children).collect();
             Arc::make_mut(&mut children).extend(new);
             next = covered.end() + 1;

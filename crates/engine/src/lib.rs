@@ -10,6 +10,7 @@ mod audit;
 mod batch;
 mod contracts;
 mod follow;
+mod history;
 mod leases;
 mod network;
 mod network_metrics;
@@ -21,13 +22,14 @@ mod settings;
 pub use self::{
     audit::{Audit, Findings},
     batch::{BatchLimits, BatchService},
-    contracts::{Backfill, Fetched, Need, Span, Tracked, fetch_batch, group},
+    contracts::{Backfill, Fetched, Need, Span, fetch_batch, group},
     follow::{Callbacks, Follower, Inbox, SHORTEST_PAUSE, Wiring},
+    history::{EventHistory, TableHistory},
     leases::{Keeper, Tenure},
-    network::{ChainClaims, NetworkTask, StartError, register, resolve},
+    network::{ChainClaims, NetworkTask, StartError, register, registration, resolve},
     network_metrics::NetworkMetrics,
     pacing::{Backoff, Complaints, Pace, patiently},
-    progress::{ContractProgress, Progress},
+    progress::{ContractProgress, HistoryProgress, Progress},
     relay::{Relay, RelayTask},
-    settings::{IndexedContract, NetworkSettings, SafeDistance, StartBlock},
+    settings::NetworkSettings,
 };

@@ -2,14 +2,14 @@
 
 use std::{
     ops::RangeInclusive,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use metrics::{Counter, counter, histogram};
 use prism_domain::{
     BlockNumber, Name, Reorg, ReorgSource,
-    internal::{ContractBatch, IndexSettings, Row, Segment},
+    internal::{ContractBatch, IndexSettings, Row, Segment, Table},
 };
 use tokio::time::Instant;
 
@@ -90,8 +90,13 @@ impl NetworkMetrics {
         replaced && std::mem::take(&mut state.repairing)
     }
 
-    pub(crate) fn blocks(&self, segment: &Segment, index: &IndexSettings) {
-        for table in index.tables() {
+    pub(crate) fn blocks(
+        &self,
+        segment: &Segment,
+        index: &IndexSettings,
+        tables: impl Iterator<Item = &'static Arc<Table>>,
+    ) {
+        for table in tables {
             let blocks = segment.blocks().iter();
             self.wrote(&table.name, blocks.map(|it| (it.header.number, index.count(table, it))));
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use prism_domain::{
     BlockNumber, ChainError, Epoch, Name, Position,
-    internal::{Activity, Condition, Cursor},
+    internal::{Activity, Condition, Cursor, Gap},
     ports::{SourceError, SourceFault},
 };
 
@@ -18,9 +18,22 @@ pub struct ContractProgress {
     pub epoch: Epoch,
     /// Whether it has caught up. With an end block, it also has to have its indexes.
     pub level: bool,
+    /// Whether it has reached an end block of its own.
+    pub has_ended: bool,
     /// Whether its safe distance keeps it from the end block.
     pub short_of_end: bool,
     pub trouble: Option<Condition>,
+}
+
+/// Where the filling of gaps stands.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct HistoryProgress {
+    /// That of the definitions which it has seen.
+    pub revision: u64,
+    /// The gaps that it has yet to fill.
+    pub gaps: Vec<Gap>,
+    /// With the history of tables, and with that of contracts.
+    pub troubles: [Option<Condition>; 2],
 }
 
 /// What a relay's step found.
@@ -32,6 +45,8 @@ pub struct Relayed {
     pub cursor: Cursor,
     /// Whether there was nothing to do.
     pub idle: bool,
+    /// Whether it will have more to send, once history is filled.
+    pub owes_history: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,6 +56,8 @@ pub struct Progress {
     /// `None` until the network is registered.
     pub position: Option<Position>,
     pub contracts: BTreeMap<Name, ContractProgress>,
+    /// `None` until this instance's config is registered, and the gaps are read.
+    pub history: Option<HistoryProgress>,
     pub streams: BTreeMap<Name, Relayed>,
 }
 
@@ -50,6 +67,7 @@ impl Default for Progress {
             follower: Activity::Waiting.into(),
             position: None,
             contracts: BTreeMap::new(),
+            history: None,
             streams: BTreeMap::new(),
         }
     }
@@ -91,6 +109,7 @@ impl Progress {
             None if self.straggler().is_some() => {
                 Condition { activity: Activity::Backfilling, ..self.follower.clone() }
             }
+            None if self.history.as_ref().is_some_and(|it| !it.gaps.is_empty()) => self.filling(),
             None => self.held_back().map_or(self.follower.clone(), |(name, contract)| {
                 let reason = format!(
                     "contract `{name}` keeps its `reorg_safe_distance`, so the head has to move on"
@@ -105,17 +124,33 @@ impl Progress {
         }
     }
 
+    /// A network that fills history follows the chain all the same.
+    fn filling(&self) -> Condition {
+        let trouble = self
+            .history
+            .as_ref()
+            .and_then(|history| history.troubles.iter().find_map(Option::clone));
+        let activity = match (self.follower.activity, &trouble) {
+            (Activity::Finished, Some(trouble)) => trouble.activity,
+            (Activity::Finished, None) => Activity::Backfilling,
+            (activity, _) => activity,
+        };
+        Condition { activity, ..trouble.unwrap_or(self.follower.clone()) }
+    }
+
     /// Whether all up to the end block is stored, and sent to each of `streams`.
     pub fn is_complete(&self, network: &NetworkSettings, streams: &[Name]) -> bool {
         let Some((position, end)) = self.position.zip(network.end_block) else { return false };
         let is_indexed = |name| {
             self.contracts.get(name).is_some_and(|it: &ContractProgress| {
-                it.level && it.epoch == position.epoch && it.covered.end > end
+                it.level && it.epoch == position.epoch && (it.covered.end > end || it.has_ended)
             })
         };
         let is_sent = |name| {
             self.streams.get(name).is_some_and(|it: &Relayed| {
                 it.idle
+                    && !it.owes_history
+                    && it.position.revision >= position.revision
                     && it.cursor.epoch == position.epoch
                     && it.cursor.next_block > end
                     && it.position.finalized >= position.finalized
@@ -123,7 +158,9 @@ impl Progress {
         };
         self.follower.activity == Activity::Finished
             && position.next_block() > end
-            && network.contracts.iter().all(|it| is_indexed(&it.definition.name))
+            && (self.history.as_ref())
+                .is_some_and(|it| it.gaps.is_empty() && it.revision == position.revision)
+            && network.contracts.iter().all(|it| is_indexed(&it.name))
             && streams.iter().all(is_sent)
     }
 

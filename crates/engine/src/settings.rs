@@ -4,14 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use prism_domain::{
     BlockNumber, ChainId, Name,
-    internal::{Contract, Finality, IndexSettings},
+    internal::{Checkpoint, ConfiguredStart, Contract, Finality, IndexSettings},
 };
 
 #[derive(Debug, Clone)]
 pub struct NetworkSettings {
     pub name: Name,
     pub chain_id: Option<ChainId>,
-    pub start_block: StartBlock,
+    pub start_block: ConfiguredStart,
     pub end_block: Option<BlockNumber>,
     /// `None` paces the polls by the chain's block times.
     pub poll_interval: Option<Duration>,
@@ -20,7 +20,9 @@ pub struct NetworkSettings {
     pub handles_reorgs: bool,
     pub window_size: u64,
     pub max_reorg_depth: Option<u64>,
-    pub contracts: Vec<IndexedContract>,
+    pub contracts: Vec<Arc<Contract>>,
+    /// The chain whose own checksum an address in the config has.
+    pub checksummed_for: Option<ChainId>,
 }
 
 impl NetworkSettings {
@@ -29,7 +31,7 @@ impl NetworkSettings {
         Self {
             name,
             chain_id: None,
-            start_block: StartBlock::Latest,
+            start_block: ConfiguredStart::Latest,
             end_block: None,
             poll_interval: None,
             index: IndexSettings::default(),
@@ -38,7 +40,18 @@ impl NetworkSettings {
             window_size: 256,
             max_reorg_depth: None,
             contracts: Vec::new(),
+            checksummed_for: None,
         }
+    }
+
+    /// The stored contracts that it follows. Some may be another instance's additions.
+    pub fn followed<'a>(
+        &self,
+        checkpoints: &'a [Checkpoint],
+    ) -> impl Iterator<Item = (&'a Arc<Contract>, &'a Checkpoint)> {
+        let is_own = |name: &Name| self.contracts.iter().any(|it| it.name == *name);
+        let followed = checkpoints.iter().filter(move |it| !it.is_retired || is_own(&it.contract));
+        followed.filter_map(|it| Some((it.definition.as_ref()?, it)))
     }
 
     /// How many blocks to stay behind the head.
@@ -50,35 +63,5 @@ impl NetworkSettings {
             .max()
             .filter(|distance| *distance > 0);
         if self.handles_reorgs { 0 } else { largest.unwrap_or(chain_id.usual_safe_distance()) }
-    }
-}
-
-/// Where to begin.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum StartBlock {
-    #[default]
-    Latest,
-    At(BlockNumber),
-}
-
-#[derive(Debug, Clone)]
-pub struct IndexedContract {
-    pub definition: Arc<Contract>,
-    pub safe_distance: SafeDistance,
-}
-
-/// How far to stay behind the head.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum SafeDistance {
-    Usual,
-    Blocks(u64),
-}
-
-impl SafeDistance {
-    pub fn on(self, chain_id: ChainId) -> u64 {
-        match self {
-            Self::Usual => chain_id.usual_safe_distance(),
-            Self::Blocks(blocks) => blocks,
-        }
     }
 }

@@ -9,7 +9,7 @@ mod openapi;
 mod params;
 mod routes;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
 
 use axum::{
     Router,
@@ -20,13 +20,15 @@ use axum::{
     routing::get,
 };
 use error::ApiError;
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
 use prism_domain::{
     Name, Secret,
     internal::{Contract, Monitor, Queries},
 };
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::watch};
 
 const PAGE: &str = concat!(
     include_str!("page/page.html"),
@@ -51,17 +53,29 @@ pub struct Api {
     pub token: Option<Secret>,
 }
 
+/// What answers requests. A reload replaces it, and closes no connection.
+#[doc(hidden)]
+pub struct Routes(Router);
+
 impl Api {
-    /// Answers on `listener` until the future is dropped.
-    pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
+    /// Answers on `listener` until the future is dropped, each request by the newest of `routes`.
+    pub async fn serve(routes: watch::Receiver<Routes>, listener: TcpListener) -> Infallible {
+        let newest = move |request: Request| {
+            TowerToHyperService::new(routes.borrow().0.clone()).call(request)
+        };
+        let router = Router::new().fallback(newest);
+        connections::serve(listener, router, connections::LIMITS).await
+    }
+
+    /// Its routes.
+    pub fn routes(self) -> Routes {
         let (document, api) = (openapi::document(&self).to_string(), Arc::new(self));
         let router = routes::register(Router::new())
             .route("/", get(Html(PAGE)))
             .route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], document)))
             .fallback(async || ApiError::not_found("there is no such route; see /openapi.json"))
-            .layer(middleware::from_fn_with_state(api.clone(), guard))
-            .with_state(api);
-        match connections::serve(listener, router, connections::LIMITS).await {}
+            .layer(middleware::from_fn_with_state(api.clone(), guard));
+        Routes(router.with_state(api))
     }
 
     fn admits(&self, request: &Request) -> bool {

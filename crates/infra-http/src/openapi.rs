@@ -22,6 +22,7 @@ fn object(fields: &str) -> Value {
             "hash" => pattern("^0x[0-9a-f]{64}$"),
             "bytes" => pattern("^0x[0-9a-f]*$"),
             "decimal" => pattern("^-?[0-9]+$"),
+            "fraction" => pattern(r"^-?[0-9]+(\.[0-9]+)?$"),
             "time" => json!({ "type": "string", "format": "date-time" }),
             "hashes" => {
                 json!({ "type": "array", "maxItems": REORG_HASHES, "items": pattern("^0x[0-9a-f]{64}$") })
@@ -46,7 +47,7 @@ fn object(fields: &str) -> Value {
 const REORG: &str = "epoch:integer fork_block:integer depth:integer source:string detected_at:time";
 const STATS: &str = "name:string chain_id:integer? state:string halted:boolean owner:string? start_block:integer? tip_block:integer?
     head_block:integer? lag:integer? finalized_block:integer? epoch:integer waiting_for_block:integer?
-    endpoint:string? reason:string? last_reorg:object? contracts:objects streams:objects endpoints:objects";
+    endpoint:string? reason:string? last_reorg:object? contracts:objects coverage:objects streams:objects endpoints:objects";
 
 fn row(table: &Table) -> Value {
     let shared = "chain_id:integer block_number:integer block_time:time? confirmations:integer finalized:boolean";
@@ -56,6 +57,7 @@ fn row(table: &Table) -> Value {
             ColumnType::Boolean => "boolean",
             ColumnType::Integer | ColumnType::BigInteger => "integer",
             ColumnType::Numeric => "decimal",
+            ColumnType::Decimal => "fraction",
             ColumnType::Address => "address",
             ColumnType::Hash => "hash",
             ColumnType::Bytes => "bytes",

@@ -23,6 +23,7 @@ fn encode(out: &mut Vec<u8>, cell: &Cell) {
         Cell::Boolean(flag) => field(out, &[u8::from(*flag)]),
         Cell::Integer(number) => field(out, &number.to_be_bytes()),
         Cell::Numeric { negative, magnitude } => numeric(out, *negative, magnitude),
+        Cell::Decimal(digits) => decimal(out, digits),
         Cell::Address(address) => field(out, address.as_slice()),
         Cell::Hash(hash) => field(out, hash.as_slice()),
         Cell::Bytes(bytes) => field(out, bytes),
@@ -55,6 +56,19 @@ fn numeric(out: &mut Vec<u8>, negative: bool, magnitude: &U256) {
     for word in [count as u16, weight, sign, scale].iter().chain(digits[..count].iter().rev()) {
         out.extend(word.to_be_bytes());
     }
+}
+
+/// `text` is digits, perhaps with a sign and a point. The server drops the zeros at both ends.
+fn decimal(out: &mut Vec<u8>, text: &str) {
+    let (sign, text) = text.strip_prefix('-').map_or((0, text), |rest| (0x4000, rest));
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let [before, after] = [whole, fraction].map(|part| part.len().next_multiple_of(4));
+    let padded = format!("{whole:0>before$}{fraction:0<after$}");
+    let value =
+        |group: &[u8]| group.iter().fold(0, |sum, digit| sum * 10 + usize::from(digit - b'0'));
+    let head = [padded.len() / 4, before / 4 - 1, sign, fraction.len()];
+    let words = head.into_iter().chain(padded.as_bytes().chunks(4).map(value));
+    field(out, &Vec::from_iter(words.flat_map(|word| (word as u16).to_be_bytes())));
 }
 
 /// A block's `chain_id`, `block_number` and `block_time`, which each of its rows begins with.

@@ -13,6 +13,7 @@ use sqlx::{
 
 use crate::{
     connect::Server,
+    contracts::Definitions,
     sql::{Result, Statement, Tx, query, quoted},
 };
 
@@ -34,6 +35,7 @@ pub struct Database {
     pub(crate) instance: InstanceId,
     /// If set, every transaction begins by checking that this lease has not ended.
     lease: Option<Lease>,
+    pub(crate) definitions: Definitions,
 }
 
 impl Database {
@@ -51,7 +53,15 @@ impl Database {
             .connect_lazy_with(server.options);
         let random = getrandom::u64().map_err(|error| StoreError::Refused(error.to_string()))?;
         let (schema, instance) = (schema.into(), InstanceId(random >> 1));
-        Ok(Self { pool, schema, time_limits, read_settings: "", instance, lease: None })
+        Ok(Self {
+            pool,
+            schema,
+            time_limits,
+            read_settings: "",
+            instance,
+            lease: None,
+            definitions: Definitions::default(),
+        })
     }
 
     /// The same schema through a small pool of its own, whose queries are cut short. However busy

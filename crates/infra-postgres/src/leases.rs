@@ -8,6 +8,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use async_trait::async_trait;
 use prism_domain::{
+    Name,
     internal::{
         Attendance, CHECK_IN_PERIOD, Duty, Instance, InstanceId, LEASE_TERM, Lease, Membership,
         Roster, Store,
@@ -56,6 +57,16 @@ impl Database {
     /// This process's membership. `label` is how `prism status` names it.
     pub fn membership(&self, label: String) -> Arc<dyn Membership> {
         Arc::new(PgMembership { database: self.clone(), reserved: self.with_own_pool(1), label })
+    }
+
+    /// Whether another instance is there to follow `network`.
+    pub(crate) async fn has_replicas(&self, network: &Name) -> Result<bool> {
+        let select = format!(
+            "SELECT FROM instances WHERE id <> $1 AND $2 = ANY(duties) AND NOT {}",
+            is_absent()
+        );
+        let select = query(AssertSqlSafe(select)).bind(int(self.instance.0)).bind(network.as_str());
+        Ok(select.fetch_optional(&mut *self.snapshot().await?).await?.is_some())
     }
 
     /// The instances on this store, and who does what.
@@ -124,7 +135,7 @@ impl Membership for PgMembership {
             let mut tx = self.reserved.write_with(SETTINGS).await?;
             let upsert = query(
                 "INSERT INTO instances VALUES ($1, $2, $3, pg_backend_pid(), now())
-                 ON CONFLICT (id) DO UPDATE SET backend_pid = pg_backend_pid(), checked_in_at = now()
+                 ON CONFLICT (id) DO UPDATE SET duties = $3, backend_pid = pg_backend_pid(), checked_in_at = now()
                  RETURNING (SELECT max(version) FROM prism_migrations) AS version",
             )
             .bind(int(self.id().0))

@@ -27,7 +27,11 @@ fn network(row: &PgRow) -> Result<StoredNetwork> {
     position.tag_served = row.read("finality_tag_served")?;
     position.epoch = row.read("epoch")?;
     position.settled_epoch = row.read("settled_epoch")?;
+    // `prism check` also reads a store that has yet to be migrated, and lacks these.
+    position.history_from = row.read("history_from").unwrap_or(start_block);
+    position.revision = row.read("revision").unwrap_or_default();
     Ok(StoredNetwork {
+        configured_start: row.read("configured_start").ok(),
         spec: NetworkSpec {
             name: row.read("name")?,
             chain_id: row.read("chain_id")?,
@@ -53,4 +57,21 @@ pub(crate) async fn lock_network(tx: &mut Tx, chain_id: ChainId) -> Result<Store
 pub(crate) async fn read_networks(tx: &mut Tx) -> Result<Vec<StoredNetwork>> {
     let rows = query(select_networks!("ORDER BY name")).fetch_all(&mut **tx).await?;
     rows.iter().map(network).collect()
+}
+
+/// Keeps a network's gaps as they are until `tx` ends. A fill holds this and not the network, so
+/// new blocks go on. Whoever needs both takes this one first.
+pub(crate) async fn lock_history(tx: &mut Tx, chain_id: ChainId) -> Result<()> {
+    let lock = query(
+        "SELECT pg_advisory_xact_lock(hashtext('prism history ' || current_schema()), hashtext($1))",
+    );
+    lock.bind(chain_id.to_string()).execute(&mut **tx).await?;
+    Ok(())
+}
+
+/// Tells every loop to read the network's definitions again.
+pub(crate) async fn revise(tx: &mut Tx, chain_id: ChainId) -> Result<()> {
+    let update = query("UPDATE networks SET revision = revision + 1 WHERE chain_id = $1");
+    update.bind(int(chain_id.0)).execute(&mut **tx).await?;
+    Ok(())
 }

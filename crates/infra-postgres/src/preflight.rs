@@ -1,16 +1,11 @@
-//! Finding out what registering would refuse, without writing.
+//! Finding out what state the server is in, without writing.
 
 use std::sync::Arc;
 
-use prism_domain::{
-    internal::{Contract, NetworkRegistry, NetworkSpec, Table},
-    ports::StoreError,
-};
+use prism_domain::{internal::Table, ports::StoreError};
 
 use crate::{
     Database,
-    contracts::registration::{Registration, stored_contract},
-    registry::refuse_other_index,
     sql::{LOCKS_SETTING, ReadColumn, port, query},
 };
 
@@ -42,32 +37,5 @@ impl Database {
             )))
         })
         .await
-    }
-
-    /// Refuses as registering `spec` and its `contracts` would.
-    pub async fn preflight(
-        &self,
-        spec: &NetworkSpec,
-        contracts: &[&Contract],
-    ) -> Result<(), StoreError> {
-        let is_set_up = self.is_set_up().await?;
-        let networks = if is_set_up { self.networks().await? } else { Vec::new() };
-        if let Some(stored) = networks.iter().find(|it| it.spec.chain_id == spec.chain_id) {
-            refuse_other_index(stored, spec)?;
-        }
-        let mut tx = self.snapshot().await?;
-        for contract in contracts {
-            let stored =
-                if is_set_up { stored_contract(&mut tx, &contract.name).await? } else { None };
-            let wanted = Registration {
-                database: self,
-                contract,
-                chain_id: spec.chain_id,
-                network_start: spec.start_block,
-                reindex: false,
-            };
-            wanted.plan(&mut tx, stored.as_ref()).await?;
-        }
-        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use prism_domain::{
     ChainId, Epoch, Name,
     internal::{
-        Condition, NetworkRegistry, NetworkSpec, NetworkStatus, NetworkStore, ReorgSummary,
+        Condition, NetworkRegistry, NetworkStatus, NetworkStore, Registration, ReorgSummary,
         StoredNetwork,
     },
     ports::StoreError,
@@ -13,28 +13,10 @@ use sqlx::postgres::PgRow;
 
 use crate::{
     Database,
-    chain::{PgChain, coverage},
-    networks::{lock_network, read_networks},
+    chain::PgChain,
+    networks::read_networks,
     sql::{ReadColumn, Result, int, port, query},
 };
-
-fn is_unused(stored: &StoredNetwork) -> bool {
-    stored.position.tip.is_none() && stored.position.epoch == Epoch(0)
-}
-
-pub(crate) fn refuse_other_index(
-    stored: &StoredNetwork,
-    spec: &NetworkSpec,
-) -> Result<(), StoreError> {
-    if is_unused(stored) || stored.spec.index == spec.index {
-        return Ok(());
-    }
-    Err(StoreError::Refused(format!(
-        "network `{}` was indexed with {}, and the config now has {}. Change it back, \
-         or index afresh into another database or `database.schema`",
-        spec.name, stored.spec.index, spec.index
-    )))
-}
 
 #[async_trait]
 impl NetworkRegistry for Database {
@@ -42,41 +24,8 @@ impl NetworkRegistry for Database {
         port(async { read_networks(&mut self.snapshot().await?).await }).await
     }
 
-    async fn register(&self, spec: &NetworkSpec) -> Result<(), StoreError> {
-        port(async {
-            self.notice_restore().await?;
-            let mut tx = self.write().await?;
-            let bound = |sql: &'static str, start_block| {
-                query(sql)
-                    .bind(int(spec.chain_id.0))
-                    .bind(spec.name.as_str())
-                    .bind(int(start_block))
-                    .bind(&spec.index.entries)
-                    .bind(spec.index.large_transfer_threshold.to_string())
-                    .bind(int(spec.window_size))
-            };
-            let insert = "INSERT INTO networks
-                    (chain_id, name, start_block, indexed_tables, large_transfer_threshold, window_size)
-                VALUES ($1, $2, $3, $4, $5::numeric, $6) ON CONFLICT (chain_id) DO NOTHING";
-            bound(insert, spec.start_block).execute(&mut *tx).await?;
-
-            let stored = lock_network(&mut tx, spec.chain_id).await?;
-            refuse_other_index(&stored, spec)?;
-            let unused = is_unused(&stored);
-            let update = "UPDATE networks SET name = $2, start_block = $3, indexed_tables = $4,
-                large_transfer_threshold = $5::numeric, window_size = $6 WHERE chain_id = $1";
-            let start_block = if unused { spec.start_block } else { stored.spec.start_block };
-            bound(update, start_block).execute(&mut *tx).await?;
-            if unused {
-                coverage::reset(&mut tx, spec).await?;
-            }
-            if stored.spec.name != spec.name {
-                let forget = query("DELETE FROM network_conditions WHERE name = $1");
-                forget.bind(stored.spec.name.as_str()).execute(&mut *tx).await?;
-            }
-            Ok(tx.commit().await?)
-        })
-        .await
+    async fn register(&self, wanted: &Registration) -> Result<(), StoreError> {
+        Ok(self.apply(wanted).await?)
     }
 
     fn chain(&self, chain_id: ChainId) -> NetworkStore {

@@ -60,12 +60,12 @@ async fn renew_identity(tx: &mut Tx) -> Result<StoreIdentity> {
 
 async fn record_reorgs(tx: &mut Tx) -> Result<()> {
     query("SELECT FROM networks ORDER BY chain_id FOR UPDATE").execute(&mut **tx).await?;
-    for StoredNetwork { spec, position } in read_networks(tx).await? {
+    for StoredNetwork { spec, position, .. } in read_networks(tx).await? {
         let select = query(
             "SELECT least($2, min(start_block)), (extract(epoch FROM clock_timestamp()) * 1000)::bigint
              FROM contracts WHERE chain_id = $1",
         );
-        let select = select.bind(int(spec.chain_id.0)).bind(int(spec.start_block));
+        let select = select.bind(int(spec.chain_id.0)).bind(int(position.history_from));
         let row = select.fetch_one(&mut **tx).await?;
         let reorg = plan_restore(&position, row.read_at(0)?, row.read_at(1)?);
         reorg_log::record(tx, spec.chain_id, &reorg, position.finalized).await?;

@@ -29,6 +29,7 @@ pub(crate) fn sql_type(kind: ColumnType) -> &'static str {
         ColumnType::Integer => "integer",
         ColumnType::BigInteger => "bigint",
         ColumnType::Numeric => "numeric(78,0)",
+        ColumnType::Decimal => "numeric",
         ColumnType::Address | ColumnType::Hash | ColumnType::Bytes => "bytea",
         ColumnType::Text => "text",
         ColumnType::Json => "jsonb",
@@ -38,7 +39,9 @@ pub(crate) fn sql_type(kind: ColumnType) -> &'static str {
 /// What to select for [`decode`], as SQL.
 pub(crate) fn select_list(table: &Table) -> String {
     let columns = table.columns.iter().map(|column| match column.kind {
-        ColumnType::Numeric | ColumnType::Json => format!(", {}::text", quoted(&column.name)),
+        ColumnType::Numeric | ColumnType::Decimal | ColumnType::Json => {
+            format!(", {}::text", quoted(&column.name))
+        }
         _ => format!(", {}", quoted(&column.name)),
     });
     format!("block_number, date_part('epoch', block_time){}", columns.collect::<String>())
@@ -53,6 +56,7 @@ pub(crate) fn decode(table: &Arc<Table>, row: &PgRow) -> Result<DatedRow> {
         ColumnType::Integer => cell::<u32>(row, at),
         ColumnType::BigInteger => cell::<u64>(row, at),
         ColumnType::Numeric => cell::<Cell>(row, at),
+        ColumnType::Decimal => Ok(row.read_at::<Option<_>>(at)?.map_or(Cell::Null, Cell::Decimal)),
         ColumnType::Address => cell::<Address>(row, at),
         ColumnType::Hash => cell::<B256>(row, at),
         ColumnType::Bytes => cell::<Bytes>(row, at),

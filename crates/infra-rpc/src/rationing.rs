@@ -36,10 +36,12 @@ pub(crate) enum Question {
     Headers(BlockNumber),
     Block(BlockNumber),
     Logs(BlockNumber),
+    OldBlock(BlockNumber),
+    Senders(BlockNumber),
 }
 
 /// What a question is for. Each has its own queue and its own choice of endpoint, so that trouble
-/// with logs never holds up blocks.
+/// with logs or with history never holds up new blocks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Blocks = 0,
@@ -48,7 +50,10 @@ pub(crate) enum Purpose {
 
 impl Question {
     pub(crate) fn purpose(self) -> Purpose {
-        if matches!(self, Self::Logs(_)) { Purpose::Logs } else { Purpose::Blocks }
+        match self {
+            Self::Tag | Self::Headers(_) | Self::Block(_) => Purpose::Blocks,
+            Self::Logs(_) | Self::OldBlock(_) | Self::Senders(_) => Purpose::Logs,
+        }
     }
 }
 

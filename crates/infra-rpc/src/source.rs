@@ -7,7 +7,7 @@ use std::{
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use prism_domain::{
-    Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header,
+    Address, Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header, TxHash,
     ports::{ChainHeaders, ChainSource, LogPage, LogQuery, SourceError, SourceFault},
 };
 use tokio::time::{Instant, timeout};
@@ -262,6 +262,18 @@ impl ChainSource for RpcSource {
     async fn logs(&self, query: &LogQuery) -> Result<LogPage, SourceError> {
         let question = Question::Logs(*query.range.start());
         Ok(self.ask(question, |endpoint| endpoint.logs(query, self.rules())).await?.0)
+    }
+
+    async fn old_block(&self, number: BlockNumber) -> Result<Block, SourceError> {
+        let question = Question::OldBlock(number);
+        Ok(self.ask(question, |endpoint| endpoint.block(number, self.rules())).await?.0)
+    }
+
+    async fn senders(
+        &self,
+        block: BlockRef,
+    ) -> Result<Vec<(TxHash, Option<Address>)>, SourceError> {
+        Ok(self.ask(Question::Senders(block.number), |endpoint| endpoint.senders(block)).await?.0)
     }
 
     fn health(&self) -> Vec<(String, Option<SourceFault>)> {

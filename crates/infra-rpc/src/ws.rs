@@ -37,7 +37,10 @@ impl WsSignals {
     fn log_subscriptions(&self) -> Vec<Value> {
         let (mut addresses, mut their_topics, mut anyones_topics) =
             <(BTreeSet<&Address>, BTreeSet<&B256>, BTreeSet<&B256>)>::default();
-        for filter in &self.filters {
+        // Nor is one that names no first topic, or that needs its later ones to be narrow.
+        let is_plain =
+            |it: &&LogFilter| !it.topics.is_empty() && it.later_topics().iter().all(Vec::is_empty);
+        for filter in self.filters.iter().filter(is_plain) {
             match filter.emitters() {
                 None => anyones_topics.extend(&filter.topics),
                 Some(more) if addresses.len() + more.len() <= MOST_ADDRESSES => {

@@ -68,14 +68,15 @@ async fn show(
     terminal: &Terminal,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
-    let (service, end) = (Service::new(prism, config, storage)?, config.networks[0].end_block);
+    let (service, end) =
+        (Service::new(prism, config.clone(), storage, terminal)?, config.networks[0].end_block);
     let progress = service.progress().swap_remove(0);
     let mining = async {
         mine(node, progress, end).await;
         std::future::pending().await
     };
     tokio::select! {
-        outcome = service.run(terminal, stop.cancelled()) => outcome?,
+        outcome = service.run(stop.cancelled(), futures_util::stream::empty()) => outcome?,
         () = mining => {}
     }
     let Some(end) = end.filter(|_| !stop.is_cancelled()) else { return Ok(()) };

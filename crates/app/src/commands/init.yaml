@@ -6,7 +6,7 @@ networks:
   - name: mainnet
     # One URL, or a list in order of preference.
     rpc: ${RPC_URL:-http://127.0.0.1:8545}
-    # `latest` or a number. It counts on an empty database only.
+    # `latest` or a number. If you lower it later, history is filled in.
     start_block: latest
     # Add `logs` for every log. [] keeps contract events only.
     index: [transactions, token_transfers, accounts]

@@ -2,7 +2,10 @@ use crate::{Prism, cli::Project, error::Error, storage::Storage, terminal::Termi
 
 pub(super) async fn run(project: Project, prism: &Prism, terminal: &Terminal) -> Result<(), Error> {
     let config = project.config_if_any(prism)?;
-    let _storage = Storage::prepare(&config).await?;
+    let storage = Storage::prepare(&config).await?;
+    for network in &config.networks {
+        storage.database.note_configured_start(&network.name, network.start_block).await?;
+    }
     terminal.say(format_args!("schema `{}` is up to date", config.schema));
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod check;
 mod completions;
 mod demo;
+mod drop;
 mod init;
 mod migrate;
 mod project;
@@ -34,7 +35,8 @@ use crate::{
 };
 
 pub(crate) async fn dispatch(cli: Cli, prism: &Prism, terminal: &Terminal) -> Result<(), Error> {
-    let stop = stop_on_signal()?;
+    let reloads = matches!(&cli.command, Command::Run(args) if args.rpc.is_empty());
+    let stop = stop_on_signal(reloads)?;
     let open = async |project: &Project| Storage::existing(&project.config_if_any(prism)?).await;
     let interruptible = match cli.command {
         Command::Run(args) => return run::run(args, prism, terminal, &stop).await,
@@ -65,6 +67,10 @@ pub(crate) async fn dispatch(cli: Cli, prism: &Prism, terminal: &Terminal) -> Re
                 .boxed_local()
         }
         Command::Reindex(args) => reindex::run(args, prism, terminal).boxed_local(),
+        Command::Drop(args) => {
+            async move { drop::run(&open(&args.project).await?, args, terminal).await }
+                .boxed_local()
+        }
         Command::Migrate(project) => migrate::run(project, prism, terminal).boxed_local(),
     };
     stop.run_until_cancelled(interruptible)
@@ -72,10 +78,10 @@ pub(crate) async fn dispatch(cli: Cli, prism: &Prism, terminal: &Terminal) -> Re
         .unwrap_or_else(|| Err(Error::Failed("interrupted before it was done".into())))
 }
 
-/// Cancelled by SIGTERM, by Ctrl-C, or by the terminal closing.
-fn stop_on_signal() -> Result<CancellationToken, Error> {
+/// Cancelled by SIGTERM, by Ctrl-C or, unless the command `reloads` on that, by SIGHUP.
+fn stop_on_signal(reloads: bool) -> Result<CancellationToken, Error> {
     let stop = CancellationToken::new();
-    let hangup = Some(SignalKind::hangup()).filter(|hangup| !is_ignored(*hangup));
+    let hangup = Some(SignalKind::hangup()).filter(|hangup| !reloads && !is_ignored(*hangup));
     for kind in [SignalKind::terminate(), SignalKind::interrupt()].into_iter().chain(hangup) {
         let (mut signals, stop) = (signal(kind)?, stop.clone());
         tokio::spawn(async move {

@@ -1,4 +1,6 @@
-use prism_domain::internal::{NetworkRegistry, suggest};
+use std::collections::{BTreeMap, BTreeSet};
+
+use prism_domain::internal::suggest;
 
 use super::{confirm, stored_network};
 use crate::{Prism, cli::ReindexArgs, error::Error, storage::Storage, terminal::Terminal};
@@ -13,17 +15,28 @@ pub(super) async fn run(
         config
             .networks
             .iter()
-            .flat_map(|network| network.contracts.iter().map(move |it| (network, &it.definition)))
+            .flat_map(|network| network.contracts.iter().map(move |it| (network, it)))
     };
-    let Some((network, contract)) = all().find(|(_, contract)| contract.name == *name) else {
-        let known: Vec<_> = all().map(|(_, contract)| contract.name.as_str()).collect();
+    if all().all(|(_, contract)| contract.name != *name) {
+        let known: BTreeSet<_> = all().map(|(_, contract)| contract.name.as_str()).collect();
         return Err(Error::Usage(format!(
             "the config has no contract `{name}`; {}",
-            suggest(name.as_str(), &known)
+            suggest(name.as_str(), &Vec::from_iter(known))
         )));
-    };
+    }
     let storage = Storage::existing(&config).await?;
-    let chain_id = stored_network(&storage.database, &network.name).await?.spec.chain_id;
+    let (mut wanted, mut unknown) = (BTreeMap::new(), None);
+    for (network, contract) in all().filter(|(_, contract)| contract.name == *name) {
+        match stored_network(&storage.database, &network.name).await {
+            Ok(stored) => drop(wanted.insert(stored.spec.chain_id, &**contract)),
+            // `prism run` adds it there.
+            Err(error @ Error::Usage(_)) => unknown = Some(error),
+            Err(error) => return Err(error),
+        }
+    }
+    if let Some(error) = unknown.filter(|_| wanted.is_empty()) {
+        return Err(error);
+    }
     if !args.yes {
         confirm(
             terminal,
@@ -33,7 +46,7 @@ pub(super) async fn run(
         )
         .await?;
     }
-    storage.database.chain(chain_id).schema.register_contract(contract, true).await?;
+    storage.database.reindex(&wanted).await?;
     terminal.say(format_args!("`prism run` now indexes `{name}` from its start; `prism replay` sends its history to a stream"));
     Ok(())
 }

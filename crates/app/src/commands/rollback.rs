@@ -1,5 +1,7 @@
 use std::sync::Arc;
 
+use async_trait::async_trait;
+use prism_domain::internal::{BlockWriter, Segment};
 use prism_domain::{ReorgHandler, RollbackCause, internal::NetworkRegistry, ports::StoreError};
 use prism_engine::{BatchLimits, BatchService};
 
@@ -45,7 +47,7 @@ pub(super) async fn run(
     }
 
     let store = storage.database.chain(network.spec.chain_id);
-    let batch = Arc::new(BatchService::new(store.writer, BatchLimits::default()));
+    let batch = Arc::new(BatchService::new(Arc::new(NoBlocks), BatchLimits::default()));
     let handler = ReorgHandler::new(store.blocks, batch, store.deleter, None);
     match handler.handle_reorg(fork_block, RollbackCause::Manual).await {
         Err(StoreError::Conflict) => nothing_to_do(),
@@ -56,4 +58,14 @@ pub(super) async fn run(
         }
     }
     Ok(())
+}
+
+/// The command buffers no block, so its flush has none to write.
+struct NoBlocks;
+
+#[async_trait]
+impl BlockWriter for NoBlocks {
+    async fn append(&self, _: &Segment) -> Result<(), StoreError> {
+        Err(StoreError::Conflict)
+    }
 }

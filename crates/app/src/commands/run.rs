@@ -1,6 +1,10 @@
+use std::io::{IsTerminal, stderr};
+
+use futures_util::{StreamExt, stream};
 use prism_domain::{ChainId, Name, internal::NetworkRegistry, ports::ChainSource};
 use prism_engine::{Backoff, Complaints};
 use prism_infra_rpc::{RpcConfig, RpcSource};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::rpc_flag;
@@ -20,11 +24,24 @@ pub(super) async fn run(
     terminal: &Terminal,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
+    // From the start, since by default the signal would end the process.
+    let hangups = args.rpc.is_empty().then(|| signal(SignalKind::hangup())).transpose()?;
+    let (project, had_terminal) = (args.project.clone(), stderr().is_terminal());
     let Some(prepared) = stop.run_until_cancelled(prepare(args, prism)).await else {
         return Ok(());
     };
     let (config, storage) = prepared?;
-    Service::new(prism, &config, &storage)?.run(terminal, stop.cancelled()).await
+    let hangups = stream::unfold(hangups, async |mut hangups| {
+        hangups.as_mut()?.recv().await.map(|()| ((), hangups))
+    });
+    let reloads = hangups.filter_map(async |()| {
+        if had_terminal && !stderr().is_terminal() {
+            stop.cancel();
+            return None;
+        }
+        Some(project.config(prism))
+    });
+    Service::new(prism, config, &storage, terminal)?.run(stop.cancelled(), reloads).await
 }
 
 async fn prepare(args: RunArgs, prism: &Prism) -> Result<(Config, Storage), Error> {
@@ -46,6 +63,8 @@ async fn prepare(args: RunArgs, prism: &Prism) -> Result<(Config, Storage), Erro
         .await?
         .into_iter()
         .find(|stored| stored.spec.chain_id == chain_id);
+    // With no config, nobody has asked for other tables.
+    network.index = stored.as_ref().map(|stored| stored.spec.index.clone()).unwrap_or_default();
     network.name = stored.map_or_else(|| name_for(chain_id), |stored| Ok(stored.spec.name))?;
     network.chain_id = Some(chain_id);
     config.networks.push(network);

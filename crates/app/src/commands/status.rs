@@ -1,6 +1,10 @@
+use std::{collections::BTreeMap, time::Duration};
+
+use indicatif::HumanDuration;
+
 use crate::{
     error::Error,
-    status::{ContractReport, NetworkReport, ReorgReport, Report, StreamReport},
+    status::{ContractReport, CoverageReport, NetworkReport, ReorgReport, Report, StreamReport},
     storage::Storage,
     terminal::Terminal,
 };
@@ -17,14 +21,29 @@ pub(super) async fn run(json: bool, storage: &Storage, terminal: &Terminal) -> R
     for network in &report.networks {
         network.print(terminal);
     }
-    for StreamReport { name, network, delivery, block, lag, failures, error, owner, .. } in
-        &report.streams
+    for StreamReport {
+        name,
+        network,
+        delivery,
+        block,
+        lag,
+        history_blocks,
+        failures,
+        error,
+        owner,
+        ..
+    } in &report.streams
     {
         let owner = owner.as_ref().map(|owner| format!(", owner {owner}")).unwrap_or_default();
         terminal.say(format_args!(
             "stream {name} on {network} ({delivery}): sent up to {}, lag {lag}{owner}",
             or_none(*block)
         ));
+        if *history_blocks > 0 {
+            terminal.say(format_args!(
+                "  has yet to send what was added to {history_blocks} earlier blocks"
+            ));
+        }
         if let Some(error) = error {
             terminal.say(format_args!("  failed {failures} times in a row: {error}"));
         }
@@ -34,6 +53,27 @@ pub(super) async fn run(json: bool, storage: &Storage, terminal: &Terminal) -> R
 
 fn or_none(number: Option<u64>) -> String {
     number.map_or("none".to_owned(), |number| number.to_string())
+}
+
+impl CoverageReport {
+    fn describe(&self) -> String {
+        let whole = match self.first_block.zip(self.last_block) {
+            Some((first, last)) => format!("blocks {first} to {last}"),
+            None => "no block yet".to_owned(),
+        };
+        if self.blocks_left == 0 {
+            return whole;
+        }
+        let time = self
+            .seconds_left
+            .map(|left| format!(", about {}", HumanDuration(Duration::from_secs(left))));
+        format!(
+            "{whole}; {} more down to {}{}",
+            self.blocks_left,
+            self.start_block,
+            time.unwrap_or_default()
+        )
+    }
 }
 
 impl NetworkReport {
@@ -58,6 +98,16 @@ impl NetworkReport {
         for ContractReport { name, block, undecoded_logs, .. } in &self.contracts {
             let block = or_none(*block);
             line("contract", format!("{name} up to {block}, {undecoded_logs} logs undecoded"));
+        }
+        let mut by_state = BTreeMap::<_, Vec<_>>::new();
+        for it in &self.coverage {
+            by_state.entry((it.blocks_left > 0, it.describe())).or_default().push(&*it.name);
+        }
+        for ((is_filling, state), names) in by_state {
+            line(
+                if is_filling { "filling" } else { "covered" },
+                format!("{}: {state}", names.join(", ")),
+            );
         }
         if let Some(reason) = &self.reason {
             let block =

@@ -1,10 +1,10 @@
 use std::sync::Arc;
 
 use prism_domain::{
-    internal::{Checkpoint, NetworkRegistry, StoredNetwork, suggest},
+    internal::{Checkpoint, Contract, NetworkRegistry, StoredNetwork, plan_contract, suggest},
     ports::ChainSource,
 };
-use prism_engine::{Audit, Findings, Tracked};
+use prism_engine::{Audit, Findings};
 use prism_infra_rpc::RpcSource;
 
 use super::{rpc_flag, stored_network};
@@ -13,7 +13,7 @@ use crate::{
     storage::Storage, terminal::Terminal,
 };
 
-type Subject = (StoredNetwork, Arc<dyn ChainSource>, Vec<Tracked>);
+type Subject = (StoredNetwork, Arc<dyn ChainSource>, Vec<Arc<Contract>>);
 
 pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) -> Result<(), Error> {
     let config = if args.rpc.is_empty() {
@@ -23,12 +23,32 @@ pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) ->
     };
     let storage = Storage::existing(&config).await?;
     let (mut differing, mut compared) = (0, false);
-    for (network, source, contracts) in subjects(&args, &config, prism, &storage.database).await? {
+    for (network, source, configured) in subjects(&args, &config, prism, &storage.database).await? {
         let (name, position) = (&network.spec.name, network.position);
-        let lowest = contracts
-            .iter()
-            .filter_map(|it| it.contract.start_block)
-            .fold(position.start_block, u64::min);
+        let store = storage.database.chain(network.spec.chain_id);
+        let (mut lowest, mut contracts) = (position.start_block, Vec::new());
+        for stored in store.coverage.checkpoints().await?.1 {
+            let Checkpoint { contract, definition, fingerprint, start_block, .. } = stored.clone();
+            let wanted = configured.iter().find(|it| it.name == contract);
+            if wanted.is_some_and(|it| {
+                plan_contract(it, &network, Some(&stored), &<_>::default()).is_err()
+            }) {
+                return Err(Error::Usage(format!(
+                    "contract `{contract}` was indexed with another definition than the config's; \
+                     change it back, or run `prism reindex --contract {contract}`"
+                )));
+            }
+            // The first release stored too little of a contract to decode its logs by.
+            match definition.or_else(|| wanted.filter(|it| it.has_summary(&fingerprint)).cloned()) {
+                Some(definition) => {
+                    lowest = lowest.min(start_block);
+                    contracts.push(definition);
+                }
+                None => terminal.say(format_args!(
+                    "{name}: contract `{contract}` is left out, since no config defines it as it is stored"
+                )),
+            }
+        }
         let first = args.from.map_or(0, |from| from.0).max(lowest);
         let last = position.tip.map(|tip| tip.number.min(args.to.map_or(u64::MAX, |to| to.0)));
         let Some(last) = last.filter(|last| *last >= first) else {
@@ -36,21 +56,6 @@ pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) ->
             continue;
         };
         compared = true;
-        let store = storage.database.chain(network.spec.chain_id);
-        for Checkpoint { contract, fingerprint, .. } in store.coverage.checkpoints().await?.1 {
-            match contracts.iter().find(|it| it.contract.name == contract) {
-                Some(tracked) if *tracked.fingerprint == *fingerprint => {}
-                Some(_) => {
-                    return Err(Error::Usage(format!(
-                        "contract `{contract}` was indexed with another definition than the config's; \
-                         change it back, or run `prism reindex --contract {contract}`"
-                    )));
-                }
-                None => terminal.say(format_args!(
-                    "{name}: contract `{contract}` is left out, since no config defines it"
-                )),
-            }
-        }
         if args.recount_accounts {
             store.audit.recount_accounts().await?;
         }
@@ -104,12 +109,8 @@ async fn subjects(
     {
         let (stored, source) =
             (stored_network(registry, &network.name).await?, prism.source_for(network)?);
-        let chain_id = source.identify(Some(stored.spec.chain_id)).await?;
-        subjects.push((
-            stored,
-            source,
-            network.contracts.iter().map(|contract| Tracked::new(contract, chain_id)).collect(),
-        ));
+        source.identify(Some(stored.spec.chain_id)).await?;
+        subjects.push((stored, source, network.contracts.clone()));
     }
     Ok(subjects)
 }

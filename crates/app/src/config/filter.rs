@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::{
     Invalid, Network,
-    values::{CheckedAddress, Number, Parsed, Wei, present},
+    values::{Number, Parsed, Wei, WrittenAddress, present},
 };
 
 /// Conditions that must all hold.
@@ -97,11 +97,12 @@ impl Choices {
             .collect()
     }
 
-    fn addresses(&self, key: &str) -> Result<AddressSet, Invalid> {
+    fn addresses(&self, key: &str, network: &Network) -> Result<AddressSet, Invalid> {
         match self {
             Self::Watchlist(name) => Ok(AddressSet::Watchlist(name.clone())),
             Self::Listed(list) => Self::values(list, key, |text| {
-                text.parse().map(|CheckedAddress(it)| it).map_err(|why| why.0)
+                let written = text.parse::<WrittenAddress>().map_err(|why| why.0)?;
+                Ok(written.check(network.chain_id)?.0)
             })
             .map(AddressSet::Listed),
         }
@@ -139,7 +140,7 @@ impl FilterSection {
         ] {
             let Some(choices) = choices else { continue };
             require(field, &|table| table.column(&role).is_some())?;
-            tests.push((role, Test::In(choices.addresses(&format!("filter.{field}"))?)));
+            tests.push((role, Test::In(choices.addresses(&format!("filter.{field}"), network)?)));
         }
         for (name, choices) in &self.args {
             require("args", &|table| table.contract().is_some())?;
@@ -158,7 +159,7 @@ fn argument_test(
 ) -> Result<Option<Test>, Invalid> {
     let key = &format!("filter.args.{name}");
     let mut parameters = Vec::new();
-    let contracts = network.contracts.iter().map(|it| &it.definition);
+    let contracts = network.contracts.iter();
     let events = contracts.flat_map(|it| it.events.iter().map(|event| (&it.name, event)));
     for (contract, event) in events.filter(|(_, event)| tables.contains(&event.table)) {
         let names: Vec<_> = event.parameters().iter().map(|parameter| parameter.name()).collect();
@@ -188,7 +189,7 @@ fn argument_test(
         ));
     }
     Ok(Some(match (first.column_type(), choices) {
-        (ColumnType::Address, _) => Test::In(choices.addresses(key)?),
+        (ColumnType::Address, _) => Test::In(choices.addresses(key, network)?),
         (_, Choices::Watchlist(_)) => {
             return Err(Invalid::new(key, "a watchlist holds addresses, and this is no address"));
         }

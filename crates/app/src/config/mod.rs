@@ -2,6 +2,8 @@
 
 mod abi;
 mod contract;
+#[cfg(test)]
+mod contract_tests;
 mod files;
 mod filter;
 mod network;
@@ -31,7 +33,8 @@ pub use sinks::SinkContext;
 pub(crate) use sinks::SinkTypes;
 pub(crate) use stream::Stream;
 use values::{BadValue, ListenAddress, Parsed};
-pub(crate) use values::{DatabaseUrl, HttpUrl, Number, StartRule};
+pub(crate) use values::{DatabaseUrl, HttpUrl, IndexEntry, Number, StartRule};
+pub(crate) use yaml::Digest;
 use yaml::{Mistake, Node, Variables};
 
 const DATABASE_URL: &str = "DATABASE_URL";
@@ -122,7 +125,7 @@ pub(crate) struct ApiSection {
 }
 
 /// What to run after a rollback, before indexing resumes.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct OnReorg {
     /// A program and its arguments. It gets the reorg message on standard input.
@@ -200,6 +203,10 @@ impl Config {
         let file = ConfigFile::deserialize(&root)?;
         let mut config = Self::resolve(file, folder)
             .map_err(|invalid| root.mistake(&invalid.key, invalid.message))?;
+        for (network, node) in config.networks.iter_mut().zip(root.list("networks")) {
+            network.digest = node.digest();
+            network.source_digest = node.without(network::DATA_KEYS).digest();
+        }
         for (index, node) in root.list("streams").iter().enumerate() {
             let key = format!("streams[{index}]");
             let stream = Stream::read(node, &config.networks, sinks, folder)

@@ -9,19 +9,29 @@ use std::{
 
 use prism_domain::{
     ChainId, Name, Secret, SecretUrl,
-    internal::{ACCOUNTS, IndexSettings},
+    internal::{ACCOUNTS, ConfiguredStart, IndexSettings},
 };
-use prism_engine::{NetworkSettings, StartBlock};
+use prism_engine::NetworkSettings;
 use prism_infra_rpc::{Check, EndpointConfig, Integrity, RpcConfig};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 
 use super::{
-    Invalid,
+    Digest, Invalid,
     values::{FinalityRule, HttpUrl, IndexEntry, Parsed, SocketUrl, StartRule, Wei},
 };
 
 const MAX_WINDOW: u64 = 100_000;
+/// The keys that an endpoint's client doesn't depend on.
+pub(super) const DATA_KEYS: &[&str] = &[
+    "start_block",
+    "end_block",
+    "poll_interval_ms",
+    "index",
+    "large_transfer_threshold",
+    "finality",
+    "reorg_handling",
+];
 
 /// A network's settings, and where its chain is reached.
 #[derive(Debug, Clone)]
@@ -30,6 +40,9 @@ pub(crate) struct Network {
     pub rpc: RpcConfig,
     pub ws: Option<SecretUrl>,
     pub reth: Option<SecretUrl>,
+    /// That of its entry, and that of the keys that say how its chain is reached.
+    pub digest: Digest,
+    pub source_digest: Digest,
 }
 
 impl Deref for Network {
@@ -64,7 +77,7 @@ pub(super) struct NetworkSection {
     reth: Option<Parsed<SocketUrl>>,
     /// Checked against every endpoint, and against the stored one.
     chain_id: Option<u64>,
-    /// `latest` or a number; used on an empty store only.
+    /// `latest` or a number; an earlier one fills in history.
     start_block: Option<Parsed<StartRule>>,
     /// The last block to store.
     end_block: Option<u64>,
@@ -180,7 +193,14 @@ impl NetworkSection {
             ..defaults
         };
         let [ws, reth] = [self.ws, self.reth].map(|url| url.map(|url| url.0.0));
-        let network = Network { settings, rpc, ws, reth };
+        let network = Network {
+            settings,
+            rpc,
+            ws,
+            reth,
+            digest: Digest::default(),
+            source_digest: Digest::default(),
+        };
         network.check().map(|()| network)
     }
 }
@@ -188,7 +208,14 @@ impl NetworkSection {
 impl Network {
     /// With the defaults.
     pub(crate) fn new(name: Name, rpc: RpcConfig) -> Self {
-        Self { settings: NetworkSettings::new(name), rpc, ws: None, reth: None }
+        Self {
+            settings: NetworkSettings::new(name),
+            rpc,
+            ws: None,
+            reth: None,
+            digest: Digest::default(),
+            source_digest: Digest::default(),
+        }
     }
 
     pub(crate) fn check(&self) -> Result<(), Invalid> {
@@ -204,7 +231,7 @@ impl Network {
             return Err(Invalid::new("reorg_handling.window_size", message));
         }
         match (self.start_block, self.end_block) {
-            (StartBlock::At(start), Some(end)) if end < start => Err(Invalid::new(
+            (ConfiguredStart::At(start), Some(end)) if end < start => Err(Invalid::new(
                 "end_block",
                 format!("the last block, {end}, is below the first, {start}"),
             )),

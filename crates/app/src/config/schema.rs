@@ -37,7 +37,7 @@ schemas! {
     Parsed<HttpUrl>, Parsed<SocketUrl>, Parsed<DatabaseUrl>, Parsed<ListenAddress>, Parsed<Wei>:
         |_| { "type": "string" };
     Parsed<Name>: |_| { "type": "string", "pattern": "^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$" };
-    Parsed<CheckedAddress>: |_| { "type": "string", "pattern": "^(0[xX])?[0-9a-fA-F]{40}$" };
+    Parsed<WrittenAddress>: |_| { "type": "string", "pattern": "^(0[xX])?[0-9a-fA-F]{40}$" };
     Parsed<Number<U256>>: |_| { "type": "integer" };
     Parsed<Check>: |_| { "enum": Check::names() };
     Parsed<IndexEntry>: |_| { "enum": IndexSettings::known_entries() };

@@ -4,16 +4,17 @@ use std::{collections::BTreeSet, fmt, path::Path, sync::Arc};
 
 use prism_domain::{
     Name,
-    internal::{BUILT_IN, Delivery, StreamStart, Subscription, Table, suggest},
+    internal::{
+        BUILT_IN, ConfiguredStart, Delivery, Selection, StreamStart, Subscription, Table, suggest,
+    },
     ports::Sink,
 };
-use prism_engine::StartBlock;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Invalid, Mistake, Network, Node, SinkContext, SinkTypes, StartRule, filter::FilterSection,
-    find_network, values::Parsed,
+    Digest, Invalid, Mistake, Network, Node, SinkContext, SinkTypes, StartRule,
+    filter::FilterSection, find_network, values::Parsed,
 };
 
 /// Any other key is its sink's.
@@ -34,6 +35,7 @@ pub(crate) struct Stream {
     pub sink: Arc<dyn Sink>,
     /// What it sends of each of its networks.
     pub subscriptions: Vec<(Name, Subscription)>,
+    pub digest: Digest,
 }
 
 impl fmt::Debug for Stream {
@@ -75,7 +77,7 @@ enum DeliveryWord {
 fn includable(network: &Network) -> Vec<(String, Arc<Table>)> {
     let mut names: Vec<_> =
         network.index.tables().map(|it| (it.name.clone(), it.clone())).collect();
-    for contract in network.contracts.iter().map(|it| &it.definition) {
+    for contract in &network.contracts {
         for event in &contract.events {
             let spellings =
                 [contract.name.to_string(), format!("{}.{}", contract.name, event.name())];
@@ -120,7 +122,7 @@ impl Stream {
         let subscriptions = section
             .subscriptions(networks)
             .map_err(|invalid| node.mistake(&invalid.key, invalid.message))?;
-        Ok(Self { name, sink, subscriptions })
+        Ok(Self { name, sink, subscriptions, digest: node.digest() })
     }
 }
 
@@ -135,8 +137,8 @@ impl StreamSection {
         common.notify_finalized = self.notify_finalized.unwrap_or_default();
         common.start = match self.start_block.as_ref().map(|start| start.0.0) {
             None => StreamStart::Earliest,
-            Some(StartBlock::Latest) => StreamStart::Latest,
-            Some(StartBlock::At(block)) => StreamStart::At(block),
+            Some(ConfiguredStart::Latest) => StreamStart::Latest,
+            Some(ConfiguredStart::At(block)) => StreamStart::At(block),
         };
         for name in self.networks.iter().flatten() {
             find_network(all, name).map_err(|why| Invalid::new("networks", why))?;
@@ -153,9 +155,8 @@ impl StreamSection {
         let contracts = networks
             .iter()
             .flat_map(|network| &network.contracts)
-            .map(|contract| contract.definition.name.to_string());
-        let defaults =
-            ["token_transfers", "large_transfers"].map(String::from).into_iter().chain(contracts);
+            .map(|contract| contract.name.to_string());
+        let defaults = Selection::USUAL_TABLES.map(String::from).into_iter().chain(contracts);
         for (position, name) in
             self.include.clone().unwrap_or_else(|| defaults.collect()).iter().enumerate()
         {
@@ -182,6 +183,15 @@ impl StreamSection {
                 let rank =
                     |table: &_| BUILT_IN.iter().position(|it| it == table).unwrap_or(usize::MAX);
                 subscription.tables.sort_by_key(rank);
+                let is_whole = |name: &&Name| {
+                    let is_table = network.index.tables().any(|it| it.name == name.as_str());
+                    !is_table && self.include.iter().flatten().any(|it| it == name.as_str())
+                };
+                let contracts = network.contracts.iter().map(|it| &it.name).filter(is_whole);
+                subscription.selection = Selection {
+                    is_default: self.include.is_none(),
+                    contracts: contracts.cloned().collect(),
+                };
                 subscription.filter = self.filter.resolve(&subscription.tables, network)?;
                 resolved.push((network.name.clone(), subscription));
             }

@@ -11,7 +11,10 @@ fn parse(text: &str) -> Result<Config, String> {
 fn a_network_needs_only_its_name_and_rpc() {
     let config = parse("networks: [{name: a, rpc: 'http://localhost:1'}]").unwrap();
     let network = &config.networks[0];
-    assert_eq!((network.start_block, network.window_size), (prism_engine::StartBlock::Latest, 256));
+    assert_eq!(
+        (network.start_block, network.window_size),
+        (prism_domain::internal::ConfiguredStart::Latest, 256)
+    );
     assert_eq!(network.index.entries, ["transactions", "token_transfers", "accounts"]);
     assert_eq!((config.database_url, config.schema.as_str()), (None, "public"));
 }
@@ -99,7 +102,7 @@ fn count_events(keys: &str, abi: &str) -> Result<usize, String> {
     std::fs::write(folder.path().join("abi.json"), abi).unwrap();
     let text = format!("networks: {{ name: a }}\ncontracts: {{ name: C, {keys} }}");
     let config = Config::parse(&text, folder.path(), &Variables::new(), &SinkTypes::default());
-    config.map(|it| it.networks[0].contracts[0].definition.events.len()).map_err(|it| it.message)
+    config.map(|it| it.networks[0].contracts[0].events.len()).map_err(|it| it.message)
 }
 
 #[test]
@@ -241,7 +244,7 @@ fn an_abi_is_read_however_it_was_saved() {
         let text = "networks: { name: a }\ncontracts: { name: Pool, abi: abi.json, events: Swap }";
         let config =
             Config::parse(text, folder.path(), &Variables::new(), &SinkTypes::default()).unwrap();
-        let event = &config.networks[0].contracts[0].definition.events[0];
+        let event = &config.networks[0].contracts[0].events[0];
         assert_eq!(
             (&*event.table.name, event.signature()),
             ("pool_swap", "event Swap(address indexed to, tuple(int24 size)[] legs)")
@@ -251,7 +254,9 @@ fn an_abi_is_read_however_it_was_saved() {
 
 #[test]
 fn a_type_that_only_solidity_source_knows_is_refused() {
-    for (kind, message) in [("Types.Order", "needs writing out"), ("Order", "is not an ABI type")] {
+    for (kind, message) in
+        [("Types.Order", "needs its `struct` or `enum` line"), ("Order", "is not an ABI type")]
+    {
         let contract = format!("{{ name: Shop, events: 'event Placed({kind} order)' }}");
         let error = parse(&format!("networks: {{ name: a }}\ncontracts: {contract}")).unwrap_err();
         assert!(error.contains(message), "{error}");
@@ -269,7 +274,9 @@ fn a_config_is_read_however_it_was_saved_or_typed() {
     let load = |bytes: &[u8]| {
         std::fs::write(folder.path().join("prism.yaml"), bytes).unwrap();
         let config = Config::load(&folder.path().join("prism.yaml"), None, &SinkTypes::default());
-        config.map(|config| format!("{:?}", config.networks)).map_err(|error| error.to_string())
+        config
+            .map(|it| format!("{:?}", (&it.networks[0].settings, &it.networks[0].rpc)))
+            .map_err(|error| error.to_string())
     };
     let expected = load(clean.as_bytes()).unwrap();
     assert!(expected.contains("At(19000000)"), "{expected}");

@@ -3,10 +3,9 @@
 use std::{fmt::Display, str::FromStr};
 
 use prism_domain::{
-    Address, FinalityTag, SecretUrl, U256,
-    internal::{Finality, IndexSettings, suggest},
+    Address, ChainId, FinalityTag, SecretUrl, U256,
+    internal::{ConfiguredStart, Finality, IndexSettings, suggest},
 };
-use prism_engine::StartBlock;
 use serde::{Deserialize, Deserializer, de::Error};
 
 /// The text is not the kind of value that its key takes.
@@ -96,11 +95,15 @@ impl FromStr for Wei {
     }
 }
 
-/// An address. One in mixed case has to have the right checksum.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct CheckedAddress(pub Address);
+/// An address as it is written.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct WrittenAddress {
+    address: Address,
+    /// Its digits, if they are in mixed case and that is not the usual checksum.
+    odd_case: Option<Box<str>>,
+}
 
-impl FromStr for CheckedAddress {
+impl FromStr for WrittenAddress {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
@@ -109,12 +112,32 @@ impl FromStr for CheckedAddress {
             return expected("an address: 0x and 40 hex digits");
         };
         let is_mixed = digits.contains(char::is_lowercase) && digits.contains(char::is_uppercase);
-        if is_mixed && address.to_checksum(None)[2..] != *digits {
-            return Err(BadValue(format!(
-                "0x{digits} has a wrong checksum; look for a typo, or write it in lower case"
-            )));
+        let is_odd = is_mixed && address.to_checksum(None)[2..] != *digits;
+        Ok(Self { address, odd_case: is_odd.then(|| digits.into()) })
+    }
+}
+
+impl WrittenAddress {
+    /// Mixed case has to be the usual checksum, or the chain's own (EIP-1191). With no `chain_id`,
+    /// any chain that is known to have its own will do, and is returned too.
+    pub(super) fn check(
+        &self,
+        chain_id: Option<ChainId>,
+    ) -> Result<(Address, Option<ChainId>), String> {
+        let Some(digits) = &self.odd_case else { return Ok((self.address, None)) };
+        let mut chains =
+            chain_id.map_or(ChainId::WITH_OWN_CHECKSUM.to_vec(), |id| vec![id]).into_iter();
+        match chains.find(|chain| self.address.to_checksum(Some(chain.0))[2..] == **digits) {
+            Some(chain) => Ok((self.address, Some(chain))),
+            None => Err(format!(
+                "0x{digits} has a wrong checksum; look for a typo, or write it in lower case{}",
+                if chain_id.is_none() {
+                    ". If the chain has a checksum of its own, set its `chain_id`"
+                } else {
+                    ""
+                }
+            )),
         }
-        Ok(Self(address))
     }
 }
 
@@ -126,22 +149,23 @@ pub(super) fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct StartRule(pub StartBlock);
+pub(crate) struct StartRule(pub ConfiguredStart);
 
 impl FromStr for StartRule {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
         match text.parse() {
-            Ok(Number(number)) => Ok(Self(StartBlock::At(number))),
-            Err(_) if text.eq_ignore_ascii_case("latest") => Ok(Self(StartBlock::Latest)),
+            Ok(Number(number)) => Ok(Self(ConfiguredStart::At(number))),
+            Err(_) if text.eq_ignore_ascii_case("latest") => Ok(Self(ConfiguredStart::Latest)),
             Err(_) => expected("`latest` or a block number, such as 19000000 or 19_000_000"),
         }
     }
 }
 
 /// An entry of a network's `index`.
-pub(super) struct IndexEntry(pub &'static str);
+#[derive(Clone, Copy)]
+pub(crate) struct IndexEntry(pub &'static str);
 
 impl FromStr for IndexEntry {
     type Err = BadValue;
@@ -172,7 +196,7 @@ impl FromStr for FinalityRule {
 }
 
 /// A host and a port.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct ListenAddress(pub String);
 
 impl FromStr for ListenAddress {

@@ -28,7 +28,9 @@ impl Backup {
     pub(super) async fn restore(&self, db: &TestDatabase) {
         let mut tx = db.pool.begin().await.unwrap();
         for table in query_scalar::<_, String>(TABLES).fetch_all(&mut *tx).await.unwrap() {
-            raw_sql(AssertSqlSafe(format!("DELETE FROM {table}"))).execute(&mut *tx).await.unwrap();
+            let is_kept = self.0.iter().any(|(name, _)| *name == table);
+            let verb = if is_kept { "DELETE FROM" } else { "DROP TABLE" };
+            raw_sql(AssertSqlSafe(format!("{verb} {table}"))).execute(&mut *tx).await.unwrap();
         }
         for (table, rows) in &self.0 {
             let insert = format!("INSERT INTO {table} SELECT * FROM unnest($1::text[]::{table}[])");

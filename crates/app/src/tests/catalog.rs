@@ -16,6 +16,7 @@ fn described(table: &Table) -> BTreeSet<String> {
             ColumnType::Integer => "integer",
             ColumnType::BigInteger => "bigint",
             ColumnType::Numeric => "numeric(78,0)",
+            ColumnType::Decimal => "numeric",
             ColumnType::Address | ColumnType::Hash | ColumnType::Bytes => "bytea",
             ColumnType::Text => "text",
             ColumnType::Json => "jsonb",
@@ -52,7 +53,7 @@ async fn stored(story: &Story, table: &str) -> BTreeSet<String> {
 async fn each_table_has_the_columns_key_and_indexes_that_it_describes() {
     let mut story = Story::with(chain(3), "", EVERY_TYPE).await;
     story.settle().await;
-    let event = story.config.networks[0].contracts[0].definition.tables().remove(0);
+    let event = story.config.networks[0].contracts[0].tables().remove(0);
     let built_in = BUILT_IN.iter().map(|table| (table, format!("{}_p1", table.name)));
     let others = [(&*RAW_LOGS, "raw_logs".into()), (&event, "events.all_kinds".into())];
     for (table, name) in built_in.chain(others) {

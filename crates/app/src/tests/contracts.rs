@@ -1,6 +1,6 @@
 //! Contract events, by both ways of getting logs.
 
-use prism_domain::{Address, B256, RollbackCause, U256, internal::Activity, ports::StoreError};
+use prism_domain::{Address, B256, RollbackCause, U256, internal::Activity};
 use prism_testkit::{SimChain, SimEvent, SimTx, Tables, Traffic};
 use serde_json::Value;
 
@@ -63,7 +63,7 @@ async fn with_events_only_headers_a_window_below_the_final_one_are_left_out() {
 }
 
 #[tokio::test]
-async fn a_contract_added_later_backfills_while_the_rest_stay_at_the_head() {
+async fn a_contract_added_later_is_live_before_it_has_any_history() {
     let mut story = indexing(chain(60), "", Coin, "").await;
     story.settle().await;
     story
@@ -77,9 +77,9 @@ async fn a_contract_added_later_backfills_while_the_rest_stay_at_the_head() {
     assert_eq!(
         story
             .db
-            .text("SELECT string_agg(name || next_block, ' ' ORDER BY name) FROM contracts")
+            .text("SELECT string_agg(concat_ws(' ', name, first_block, last_block), ', ' ORDER BY name) FROM coverage WHERE name IN ('Any', 'Coin')")
             .await,
-        "Any7 Coin66"
+        "Any 61 65, Coin 0 65"
     );
     assert_events(&mut story, Any, 7, 0).await;
 }
@@ -112,16 +112,11 @@ async fn events_before_the_networks_start_survive_a_reorg_there() {
 async fn a_changed_definition_is_refused_until_it_is_reindexed() {
     let mut story = indexing(chain(30), "", Any, "").await;
     story.settle().await;
-    let mut changed = (*story.config.networks[0].contracts[0].definition).clone();
-    changed.start_block = Some(12);
-    let Err(StoreError::Refused(message)) =
-        story.store().schema.register_contract(&changed, false).await
-    else {
-        panic!("it was accepted")
-    };
+    let changed = format!("contracts: {}", Any.config("start_block: 12"));
+    let message = story.refusal("", &changed).await;
     assert!(message.contains("`prism reindex --contract Any`"), "{message}");
 
-    story.store().schema.register_contract(&changed, true).await.unwrap();
+    story.reindex(&changed).await;
     story.reconfigure("", &format!("contracts: [{}]", Any.config("start_block: 12"))).await;
     assert_events(&mut story, Any, 12, 0).await;
     assert_eq!(story.db.reorgs().await, "");
@@ -279,12 +274,7 @@ async fn a_wrong_hash_of_a_final_block_is_reported_and_goes_with_a_reindex() {
             .unwrap()
             .contains("where the node's logs have block")
     );
-    story
-        .store()
-        .schema
-        .register_contract(&story.config.networks[0].contracts[0].definition, true)
-        .await
-        .unwrap();
+    story.reindex(&format!("contracts: {}", Any.config(""))).await;
     assert_events(&mut story, Any, 0, 0).await;
 }
 

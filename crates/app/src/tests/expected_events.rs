@@ -1,4 +1,5 @@
 //! Three kinds of contract on the simulated chain, and the rows that each must have.
+#![allow(dead_code, reason = "the binary's tests use a part")]
 
 use std::ops::RangeInclusive;
 
@@ -17,18 +18,38 @@ pub(super) enum Kind {
     Pool,
 }
 
+/// ERC-721's, whose logs an ERC-20 `Transfer` keeps raw.
+const NFT: &str =
+    "'event Transfer(address indexed from, address indexed to, uint256 indexed id) as Nft'";
+pub(super) const NFT_TABLE: &str = "events.any_nft";
+
 impl Kind {
+    pub(super) const ALL: [Self; 3] = [Self::Coin, Self::Any, Self::Pool];
+
+    pub(super) fn name(self) -> &'static str {
+        ["Coin", "Any", "Pool"][self as usize]
+    }
+
     /// Its entry under `contracts`, with further `settings`.
     pub(super) fn config(self, settings: &str) -> String {
-        let identity = match self {
-            Self::Coin => format!("name: Coin, address: {}", Traffic::token(0)),
-            Self::Any => "name: Any".to_owned(),
+        let emitters = match self {
+            Self::Coin => format!("address: {},", Traffic::token(0)),
+            Self::Any => String::new(),
             Self::Pool => format!(
-                "name: Pool, factory: {{ address: {}, event: 'Created(address indexed child)', parameter: child }}",
+                "factory: {{ address: {}, event: 'Created(address indexed child)', parameter: child }},",
                 Traffic::FACTORY
             ),
         };
-        format!("{{ {identity}, events: {TRANSFER}, {settings} }}")
+        format!("{{ name: {}, {emitters} events: {TRANSFER}, {settings} }}", self.name())
+    }
+
+    /// The same with an addition: token 1 for `Coin`, and the event `Nft` for `Any`.
+    pub(super) fn widened_config(self, settings: &str) -> String {
+        let (config, [one, other]) = (self.config(settings), [0, 1].map(Traffic::token));
+        match self {
+            Self::Any => config.replace(TRANSFER, &format!("[{TRANSFER}, {NFT}]")),
+            _ => config.replace(&one.to_string(), &format!("[{one}, {other}]")),
+        }
     }
 
     pub(super) fn table(self) -> &'static str {
@@ -37,32 +58,44 @@ impl Kind {
 
     /// Adds its rows for `range`, which begins at its start block.
     pub(super) fn expect(self, chain: &SimChain, range: RangeInclusive<u64>, tables: &mut Tables) {
-        let mut emitters = if self == Self::Coin { vec![Traffic::token(0)] } else { Vec::new() };
+        self.expect_if_widened(false, chain, range, tables);
+    }
+
+    pub(super) fn expect_if_widened(
+        self,
+        is_widened: bool,
+        chain: &SimChain,
+        range: RangeInclusive<u64>,
+        tables: &mut Tables,
+    ) {
+        let tokens = if self == Self::Coin { 1 + u64::from(is_widened) } else { 0 };
+        let mut emitters: Vec<_> = (0..tokens).map(Traffic::token).collect();
         for block in chain.blocks().iter().filter(|block| range.contains(&block.number)) {
             for event in block.transactions.iter().flat_map(|tx| &tx.events) {
                 if let (Self::Pool, SimEvent::Created { child, .. }) = (self, event) {
                     emitters.push(*child);
                 }
             }
-            for transfer in Tables::expected(std::slice::from_ref(block))
-                .rows("token_transfers")
-                .filter(|row| row["standard"] == "erc20")
-            {
+            for transfer in Tables::expected(std::slice::from_ref(block)).rows("token_transfers") {
+                let (table, last) = match &*transfer["standard"] {
+                    "erc20" => (self.table(), ("value", "amount")),
+                    "erc721" if is_widened && self == Self::Any => (NFT_TABLE, ("id", "token_id")),
+                    _ => continue,
+                };
                 if self == Self::Any
                     || emitters.contains(&transfer["token_address"].parse().unwrap())
                 {
-                    let same = ["block_number", "block_time", "tx_index", "tx_hash", "log_index"]
-                        .map(|column| (column, column));
+                    let same = ["block_number", "block_time", "tx_index", "tx_hash", "log_index"];
                     let renamed = [
                         ("contract_address", "token_address"),
                         ("from", "from_address"),
                         ("to", "to_address"),
-                        ("value", "amount"),
+                        last,
                     ];
+                    let columns = same.map(|column| (column, column)).into_iter().chain(renamed);
                     tables.insert(
-                        self.table(),
-                        same.into_iter()
-                            .chain(renamed)
+                        table,
+                        columns
                             .map(|(ours, theirs)| (ours.into(), transfer[theirs].clone()))
                             .collect(),
                     );

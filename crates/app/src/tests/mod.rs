@@ -1,6 +1,7 @@
 //! The real follower, adapters and database against the simulated node, one step at a time.
 
 mod abi_values;
+mod additions;
 mod backfill;
 mod backup;
 mod builder;
@@ -8,9 +9,11 @@ mod catalog;
 mod contracts;
 mod expected_events;
 mod finality;
+mod late_events;
 mod leases;
 mod logs;
 mod manual;
+mod protocols;
 mod providers;
 mod quirks;
 mod reindex;

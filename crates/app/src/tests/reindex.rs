@@ -15,15 +15,14 @@ use super::{
 async fn a_batch_from_before_a_reindex_is_refused_even_at_the_same_checkpoint() {
     let mut story = Story::with(chain(10), "", &format!("contracts: {}", Pool.config(""))).await;
     story.settle().await;
-    let (store, contract) =
-        (story.store(), story.config.networks[0].contracts[0].definition.clone());
+    let (store, contract) = (story.store(), story.config.networks[0].contracts[0].clone());
     let generation = async || store.coverage.checkpoints().await.unwrap().1[0].generation;
     let (epoch, old) = (store.blocks.position().await.unwrap().epoch, generation().await);
     let batch = |range, generation| {
         let part = BatchPart::new(contract.clone(), generation, range, <_>::default());
         ContractBatch::new(epoch, vec![part])
     };
-    store.schema.register_contract(&contract, true).await.unwrap();
+    story.reindex(&format!("contracts: {}", Pool.config(""))).await;
     let new = generation().await;
 
     let conflict = Err(StoreError::Conflict);
@@ -33,16 +32,16 @@ async fn a_batch_from_before_a_reindex_is_refused_even_at_the_same_checkpoint() 
     story.node.update(|chain| chain.mine(1));
     let header = story.source.head().await.unwrap();
     let segment = Segment::link(vec![BlockRows::new(header)]).unwrap();
-    assert_eq!(store.contracts.append_with(&segment, &batch(11..=11, old)).await, conflict);
-    store.contracts.append_with(&segment, &batch(11..=11, new)).await.unwrap();
+    let index = &story.config.networks[0].index;
+    assert_eq!(store.writer.append(&segment, index, Some(&batch(11..=11, old))).await, conflict);
+    store.writer.append(&segment, index, Some(&batch(11..=11, new))).await.unwrap();
 }
 
 #[tokio::test]
 async fn a_read_from_before_a_table_was_emptied_is_not_taken_for_no_events() {
     let mut story = Story::with(chain(10), "", &format!("contracts: {}", Any.config(""))).await;
     story.settle().await;
-    let (store, tables) =
-        (story.store(), story.config.networks[0].contracts[0].definition.tables());
+    let (store, tables) = (story.store(), story.config.networks[0].contracts[0].tables());
     assert!(!store.audit.rows(&tables, 0..=10).await.unwrap().is_empty());
 
     let mut reindex = story.db.pool.begin().await.unwrap();

@@ -2,7 +2,7 @@
 
 use prism_domain::{
     BlockRef, BlockRows, Header, ReorgSource, RollbackCause,
-    internal::{Activity, NetworkRegistry, Segment},
+    internal::{Activity, Segment},
     ports::StoreError,
 };
 use prism_testkit::{Effect, Fault, SimChain, Tables, Traffic};
@@ -102,7 +102,10 @@ async fn a_stale_writer_is_refused() {
     let child_of_stale =
         Segment::link(vec![BlockRows::new(Header::new(11, stale.hash, stale.hash))]).unwrap();
 
-    assert_eq!(store.writer.append(&child_of_stale).await, Err(StoreError::Conflict));
+    assert_eq!(
+        store.writer.append(&child_of_stale, &story.config.networks[0].index, None).await,
+        Err(StoreError::Conflict)
+    );
     assert_eq!(store.finality.finalize(9, stale).await, Err(StoreError::Conflict));
     assert_eq!(
         store.deleter.delete_above_block(8, detected(stale)).await,
@@ -190,21 +193,6 @@ async fn no_transaction_is_open_during_a_call_and_finality_rewrites_no_row() {
 }
 
 #[tokio::test]
-async fn other_index_settings_are_refused_once_there_are_blocks() {
-    let story = Story::caught_up(3, "").await;
-    let mut spec = story.database.networks().await.unwrap().remove(0).spec;
-    spec.index = <_>::default();
-    let Err(StoreError::Refused(message)) = story.database.register(&spec).await else {
-        panic!("it was accepted")
-    };
-    assert!(
-        message
-            .contains("was indexed with `index: [transactions, token_transfers, accounts, logs]`"),
-        "{message}"
-    );
-}
-
-#[tokio::test]
 async fn overlapping_appends_commit_in_order_and_a_failure_voids_what_follows() {
     let story = Story::caught_up(3, "").await;
     // Both appends then find the indexes due, as at the end of a backfill.
@@ -214,19 +202,18 @@ async fn overlapping_appends_commit_in_order_and_a_failure_voids_what_follows() 
         (story.prism.source_for(&story.config.networks[0]).unwrap(), story.store());
     let mut segments = Vec::new();
     for number in 4..=7 {
-        let rows =
-            story.config.networks[0].index.select(source.block(number).await.unwrap(), false);
+        let rows = story.config.networks[0]
+            .index
+            .select(source.block(number).await.unwrap(), <_>::default());
         segments.push(Segment::link(vec![rows]).unwrap());
     }
-    assert_eq!(
-        tokio::join!(biased; store.writer.append(&segments[0]), store.writer.append(&segments[1])),
-        (Ok(()), Ok(()))
-    );
+    let append =
+        |at: usize| store.writer.append(&segments[at], &story.config.networks[0].index, None);
+    assert_eq!(tokio::join!(biased; append(0), append(1)), (Ok(()), Ok(())));
 
     let before = everything(&story).await;
     story.db.execute("ALTER TABLE blocks ADD CONSTRAINT obstacle CHECK (block_number <> 6)").await;
-    let (failed, voided) =
-        tokio::join!(biased; store.writer.append(&segments[2]), store.writer.append(&segments[3]));
+    let (failed, voided) = tokio::join!(biased; append(2), append(3));
     assert_eq!((failed.is_err(), voided), (true, Err(StoreError::Conflict)));
     assert_eq!(everything(&story).await, before);
 }

@@ -15,7 +15,8 @@ use prism_domain::{
     ports::ChainSource,
 };
 use prism_engine::{
-    Backfill, ContractProgress, Follower, Inbox, NetworkMetrics, Pace, Relay, Wiring, register,
+    Backfill, ContractProgress, EventHistory, Follower, Inbox, NetworkMetrics, Pace, Relay,
+    TableHistory, Wiring, register,
 };
 use prism_infra_postgres::Database;
 use prism_testkit::{SimChain, SimNode, SimSink};
@@ -23,6 +24,8 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::support::{DEFAULT_TABLES, PATIENCE, TestDatabase};
 use crate::{Prism, config::Config};
+
+type History = (TableHistory, EventHistory);
 
 pub(super) struct Story {
     pub node: SimNode,
@@ -34,6 +37,7 @@ pub(super) struct Story {
     pub source: Arc<dyn ChainSource>,
     pub follower: Follower,
     pub backfill: Backfill,
+    history: History,
     pub relays: Vec<Relay>,
     /// Those of the streams with `type: sim`, in order.
     sinks: Arc<Mutex<Vec<SimSink>>>,
@@ -43,6 +47,8 @@ pub(super) struct Story {
 struct SimOptions {
     bytes: Option<usize>,
     batch: Option<usize>,
+    /// The sink to go on with, once there is one.
+    same_as: Option<usize>,
 }
 
 /// A chain with this many blocks after its genesis.
@@ -78,7 +84,12 @@ impl Story {
     ) -> Self {
         let (node, sinks) = (SimNode::start(chain).await.unwrap(), Arc::<Mutex<Vec<_>>>::default());
         let made = sinks.clone();
-        let prism = Prism::new().sink("sim", move |SimOptions { bytes, batch }, _| {
+        let prism = Prism::new().sink("sim", move |SimOptions { bytes, batch, same_as }, _| {
+            if let Some(earlier) =
+                same_as.and_then(|at: usize| made.lock().unwrap().get(at).cloned())
+            {
+                return Ok::<SimSink, _>(earlier);
+            }
             let sink = SimSink::new(bytes.unwrap_or(100_000), batch.unwrap_or(1));
             made.lock().unwrap().push(sink.clone());
             Ok(sink)
@@ -88,13 +99,27 @@ impl Story {
             Database::connect(&relayed(&db.url).await.parse().unwrap(), "public").await.unwrap();
         database.migrate().await.unwrap();
         let inbox = Arc::default();
-        let (source, follower, backfill, relays) = boot(&prism, &config, &database, &inbox).await;
-        Self { node, db, database, prism, config, inbox, source, follower, backfill, relays, sinks }
+        let (source, follower, backfill, history, relays) =
+            boot(&prism, &config, &database, &inbox).await;
+        Self {
+            node,
+            db,
+            database,
+            prism,
+            config,
+            inbox,
+            source,
+            follower,
+            backfill,
+            history,
+            relays,
+            sinks,
+        }
     }
 
     /// Forgets all that was in memory.
     pub(super) async fn restart(&mut self) {
-        (self.source, self.follower, self.backfill, self.relays) =
+        (self.source, self.follower, self.backfill, self.history, self.relays) =
             boot(&self.prism, &self.config, &self.database, &self.inbox).await;
     }
 
@@ -113,9 +138,37 @@ impl Story {
         self.backfill.progress().pop_first().unwrap().1
     }
 
-    /// Takes a step with the backfill and each relay. Returns whether all were idle.
+    /// Takes a step with the history of tables and of contracts. Returns whether there was any gap.
+    pub(super) async fn fill(&mut self) -> bool {
+        let coverage = self.store().coverage.coverage().await.unwrap();
+        self.history.0.step(&coverage).await;
+        self.history.1.step(&coverage).await;
+        !coverage.gaps.is_empty()
+    }
+
+    pub(super) fn history_trouble(&self) -> Option<String> {
+        self.history.0.trouble().or(self.history.1.trouble())?.reason
+    }
+
+    /// Why this config is refused.
+    pub(super) async fn refusal(&self, settings: &str, sections: &str) -> String {
+        let config = configure(&self.prism, &self.node, settings, sections);
+        let claims = <_>::default();
+        let outcome = register(&config.networks[0], &*self.source, &self.database, &claims).await;
+        outcome.unwrap_err().to_string()
+    }
+
+    /// As `prism reindex` would, with a config whose first contract is the one.
+    pub(super) async fn reindex(&self, sections: &str) {
+        let config = configure(&self.prism, &self.node, "", sections);
+        let wanted = [(ChainId(self.node.chain().chain_id), &*config.networks[0].contracts[0])];
+        self.database.reindex(&wanted.into()).await.unwrap();
+    }
+
+    /// Takes a step with the backfill, the history and each relay. Returns whether all were idle.
     pub(super) async fn work(&mut self) -> bool {
         let mut idle = !self.backfill.step(pending::<()>()).await;
+        idle &= !self.fill().await;
         for relay in &mut self.relays {
             idle &= matches!(relay.step().await, Ok(Some(relayed)) if relayed.idle);
         }
@@ -231,7 +284,7 @@ pub(super) async fn boot(
     config: &Config,
     database: &Database,
     inbox: &Arc<Inbox>,
-) -> (Arc<dyn ChainSource>, Follower, Backfill, Vec<Relay>) {
+) -> (Arc<dyn ChainSource>, Follower, Backfill, History, Vec<Relay>) {
     let (network, started) = (&config.networks[0], Instant::now());
     let source = prism.source_for(network).unwrap();
     let spec = loop {
@@ -242,7 +295,11 @@ pub(super) async fn boot(
     };
     let (chain_id, store) = (spec.chain_id, database.chain(spec.chain_id));
     let metrics = Arc::new(NetworkMetrics::new(&spec.name));
-    let backfill = Backfill::new(network, chain_id, source.clone(), store.clone(), metrics.clone());
+    let backfill = Backfill::new(network, source.clone(), store.clone(), metrics.clone());
+    let history = (
+        TableHistory::new(network, source.clone(), store.clone(), metrics.clone()),
+        EventHistory::new(network, source.clone(), store.clone(), metrics.clone()),
+    );
     let relays = config.streams.iter().map(|stream| {
         let (subscription, outbox) =
             (stream.subscriptions[0].1.clone(), database.outbox(&stream.name, chain_id));
@@ -264,7 +321,7 @@ pub(super) async fn boot(
         metrics,
         committed: <_>::default(),
     };
-    (source, Follower::new(network, &spec, wiring), backfill, relays.collect())
+    (source, Follower::new(network, &spec, wiring), backfill, history, relays.collect())
 }
 
 pub(super) fn tables() -> Vec<&'static str> {

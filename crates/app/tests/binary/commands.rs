@@ -93,6 +93,9 @@ async fn verify_says_what_it_did_not_compare() {
     };
     let project = defining("Ping()");
     project.run("run", 0).await;
+    // As the first release kept it.
+    db.execute("UPDATE contracts SET definition = E'any address\\nt_ping: event Ping()'").await;
+    assert!(!project.run("verify", 0).await.stdout().contains("left out"));
     let without_config = project.run(&format!("verify --rpc {}", node.url()), 0).await;
     assert!(without_config.stdout().contains("contract `T` is left out"));
     project.run("verify --from 6", 2).await.assert_logged("nothing to compare");

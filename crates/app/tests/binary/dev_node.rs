@@ -49,7 +49,12 @@ pub(crate) struct DevNode {
 
 impl DevNode {
     pub(crate) async fn anvil() -> Self {
+        Self::anvil_as(31337).await
+    }
+
+    pub(crate) async fn anvil_as(chain_id: u64) -> Self {
         let mut command = Command::new("anvil");
+        command.args(["--chain-id", &chain_id.to_string()]);
         Self::start(command.args(["--host", "127.0.0.1", "--port", "0"]), "Listening on ").await
     }
 

@@ -18,12 +18,15 @@ mod recorded;
 #[cfg(feature = "webhook")]
 mod release_1;
 #[cfg(feature = "webhook")]
+mod reload;
+#[cfg(feature = "webhook")]
 mod replicas;
 #[cfg(all(feature = "webhook", feature = "csv"))]
 mod restores;
 mod reth_recorded;
 mod running;
 mod servers;
+mod several_networks;
 mod sinks;
 #[cfg(feature = "webhook")]
 mod streams;

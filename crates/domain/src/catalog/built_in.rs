@@ -9,6 +9,15 @@ use crate::{Block, BlockRows, IndexSettings, U256};
 pub const ACCOUNTS: &str = "accounts";
 const USUAL_ENTRIES: [&str; 3] = ["transactions", "token_transfers", ACCOUNTS];
 
+/// What contracts need of a whole block, besides what the built-in tables do.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct BlockNeeds {
+    /// All its logs.
+    pub logs: bool,
+    /// Its transactions, for their senders.
+    pub senders: bool,
+}
+
 impl Default for IndexSettings {
     fn default() -> Self {
         Self::new(&USUAL_ENTRIES, U256::from(10u64.pow(18)))
@@ -46,20 +55,28 @@ impl IndexSettings {
         BUILT_IN.iter().filter(|table| self.fills(table))
     }
 
+    /// Their names, and that of `accounts` if it is kept.
+    pub fn names(&self) -> Vec<&'static str> {
+        self.tables()
+            .map(|table| &*table.name)
+            .chain(self.has(ACCOUNTS).then_some(ACCOUNTS))
+            .collect()
+    }
+
     /// Whether transactions and receipts have to be fetched, or headers are enough.
     pub fn needs_bodies(&self) -> bool {
         self.sources().any(|source| !matches!(source, Source::Header(_)))
     }
 
-    /// The parts of `block` that its tables are made from, and all its logs if `keeps_logs`.
-    pub fn select(&self, block: Block, keeps_logs: bool) -> BlockRows {
+    /// The parts of `block` that its tables are made from, and those that contracts need.
+    pub fn select(&self, block: Block, needs: BlockNeeds) -> BlockRows {
         let (mut rows, sources) = (BlockRows::new(block.header), Vec::from_iter(self.sources()));
-        if sources.iter().any(|source| matches!(source, Source::Transaction(_))) {
+        if needs.senders || sources.iter().any(|source| matches!(source, Source::Transaction(_))) {
             rows.transactions = block.transactions;
         }
         rows.logs = block.logs;
         rows.logs.retain(|log| {
-            let mut is_used = keeps_logs;
+            let mut is_used = needs.logs;
             for source in &sources {
                 if let (Source::Log(make), false) = (source, is_used) {
                     make(log, &mut |_| is_used = true);
@@ -118,7 +135,7 @@ mod tests {
             })
             .collect();
         let index = IndexSettings::default();
-        let block = index.select(Block { transactions, ..Block::default() }, false);
+        let block = index.select(Block { transactions, ..Block::default() }, BlockNeeds::default());
 
         let positions = |table| {
             let (table, mut found) = (Table::built_in(table).unwrap(), Vec::new());

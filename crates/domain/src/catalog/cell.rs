@@ -22,6 +22,8 @@ pub enum Cell {
         /// Its absolute value.
         magnitude: U256,
     },
+    /// A number that may have a fraction, in its shortest decimal spelling.
+    Decimal(String),
     /// An address.
     Address(Address),
     /// A hash.
@@ -44,6 +46,7 @@ impl Cell {
             Self::Numeric { negative, magnitude } => {
                 format!("{}{magnitude}", if *negative { "-" } else { "" }).into()
             }
+            Self::Decimal(digits) => digits.as_str().into(),
             Self::Address(address) => format!("{address:#x}").into(),
             Self::Hash(hash) => hash.to_string().into(),
             Self::Bytes(bytes) => bytes.to_string().into(),

@@ -11,6 +11,8 @@ pub enum ColumnType {
     BigInteger,
     /// A whole number of 256 bits, with a sign. Messages spell it as a string.
     Numeric,
+    /// A number that may have a fraction. Messages spell it as a string.
+    Decimal,
     /// 20 bytes.
     Address,
     /// 32 bytes.

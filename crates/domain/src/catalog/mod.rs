@@ -16,7 +16,7 @@ mod transactions;
 
 use std::sync::{Arc, LazyLock};
 
-pub use built_in::ACCOUNTS;
+pub use built_in::{ACCOUNTS, BlockNeeds};
 pub use cell::Cell;
 pub(crate) use column::log_place;
 pub use column::{Column, ColumnType, Role};

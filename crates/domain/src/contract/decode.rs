@@ -4,7 +4,7 @@ use alloy_dyn_abi::{DynSolType, DynSolValue};
 
 use super::EventDefinition;
 use crate::{
-    Cell, Log, U256,
+    B256, Cell, Log, U256,
     word::{WORD, size_at},
 };
 
@@ -18,9 +18,11 @@ pub(super) struct Decoded {
 }
 
 impl EventDefinition {
-    /// The values in `log`, whose first topic is this event's, or why it doesn't fit.
+    /// The values in `log`, which names this event unless that is anonymous, or why it doesn't fit.
     pub(super) fn decode(&self, log: &Log) -> Result<Decoded, String> {
-        let topic_count = 1 + self.parameters.iter().filter(|parameter| parameter.indexed).count();
+        let selectors = usize::from(self.selector.is_some());
+        let topic_count =
+            selectors + self.parameters.iter().filter(|parameter| parameter.indexed).count();
         if log.topics.len() != topic_count {
             return Err(format!(
                 "it has {} topics, and {} has {topic_count}",
@@ -44,20 +46,27 @@ impl EventDefinition {
         let mut body =
             if let DynSolValue::Tuple(values) = body { values } else { Vec::new() }.into_iter();
 
-        let (mut topics, mut cleaned) = (log.topics.iter().skip(1), false);
+        let (mut topics, mut cleaned) = (log.topics.iter().skip(selectors), false);
         let values = self.parameters.iter().map(|parameter| {
             let mut value = match parameter.indexed {
                 false => body.next()?,
                 true if parameter.is_hashed() => DynSolValue::FixedBytes(*topics.next()?, WORD),
-                true => parameter.kind.abi_decode(topics.next()?.as_slice()).ok()?,
+                true => self.topic_as(&parameter.kind, topics.next()?)?,
             };
             clear_padding(&mut value);
-            Some(Cell::decoded(value, &parameter.components, &mut cleaned))
+            Some(Cell::decoded(value, &parameter.spelled, &parameter.components, &mut cleaned))
         });
         Ok(Decoded {
             values: values.collect::<Option<_>>().ok_or("a topic is not of its type")?,
             cleaned,
         })
+    }
+
+    /// Only its shape tells an anonymous event from others, so there the padding has to be clean.
+    fn topic_as(&self, kind: &DynSolType, topic: &B256) -> Option<DynSolValue> {
+        let mut value = kind.abi_decode(topic.as_slice()).ok()?;
+        clear_padding(&mut value);
+        (self.selector.is_some() || value.abi_encode() == topic.as_slice()).then_some(value)
     }
 }
 
@@ -68,6 +77,7 @@ fn clear_padding(value: &mut DynSolValue) {
     match value {
         DynSolValue::Uint(number, bits) => *number &= U256::MAX >> padding(*bits),
         DynSolValue::Int(number, bits) => *number = (*number << padding(*bits)).asr(padding(*bits)),
+        DynSolValue::FixedBytes(word, size) => word[*size..].fill(0),
         DynSolValue::Array(items) | DynSolValue::FixedArray(items) | DynSolValue::Tuple(items) => {
             items.iter_mut().for_each(clear_padding)
         }

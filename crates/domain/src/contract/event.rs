@@ -3,14 +3,16 @@ use std::{collections::HashMap, sync::Arc};
 use alloy_dyn_abi::{DynSolType, Specifier};
 use alloy_json_abi::{Event, Param};
 
-use super::naming;
-use crate::{B256, Cell, ColumnType, Name, Origin, Role, Table, catalog::log_place};
+use super::{Definition, Emitters, EventChoice, arguments::Allowed, fixed_point, naming};
+use crate::{B256, Cell, ColumnType, Log, Name, Origin, Role, Table, catalog::log_place};
 
 /// Far above real events, and below PostgreSQL's limit on a row.
 const MAX_PARAMETERS: usize = 200;
 /// The words that one event's fixed-size parts may take, and how deep its types may nest.
 const MAX_WORDS: usize = 100_000;
 const MAX_DEPTH: usize = 16;
+/// The column that `with_sender` adds.
+pub(super) const SENDER: &str = "tx_from";
 
 /// An ABI can't be indexed as asked.
 #[derive(Debug, thiserror::Error)]
@@ -19,8 +21,8 @@ pub enum DefinitionError {
     /// No event was chosen.
     #[error("there is no event to index")]
     NoEvents,
-    /// The event has no first topic.
-    #[error("event `{0}` is anonymous, so its logs can't be recognized; leave it out")]
+    /// The event has no first topic, and the contract no address.
+    #[error("event `{0}` is anonymous, so its logs can be recognized only with an `address`")]
     Anonymous(String),
     /// The event is not valid, or is beyond prism's limits.
     #[error("event `{0}` can't be indexed: {1}")]
@@ -31,15 +33,12 @@ pub enum DefinitionError {
     /// The factory's parameter is not one of these.
     #[error("expected the name of one of the event's address parameters: {}", .0.join(", "))]
     FactoryParameter(Vec<String>),
-}
-
-/// An event to index.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct EventChoice {
-    /// Its entry in the ABI.
-    pub event: Event,
-    /// A name to use in place of its own.
-    pub alias: Option<Name>,
+    /// The factory's event can't be used.
+    #[error("{0}")]
+    FactoryEvent(String),
+    /// The filter on this parameter can't be applied.
+    #[error("{1}")]
+    Argument(String, String),
 }
 
 /// One parameter of an event.
@@ -47,6 +46,8 @@ pub struct EventChoice {
 pub struct Parameter {
     name: String,
     pub(super) indexed: bool,
+    /// Its type in the ABI, and the one that it is decoded as.
+    pub(super) spelled: String,
     pub(super) kind: DynSolType,
     pub(super) components: Vec<Param>,
 }
@@ -73,7 +74,10 @@ impl Parameter {
         match self.kind {
             _ if self.is_hashed() => ColumnType::Bytes,
             DynSolType::Bool => ColumnType::Boolean,
-            DynSolType::Int(_) | DynSolType::Uint(_) => ColumnType::Numeric,
+            DynSolType::Int(_) | DynSolType::Uint(_) => match fixed_point::split(&self.spelled) {
+                Some(_) => ColumnType::Decimal,
+                None => ColumnType::Numeric,
+            },
             DynSolType::Address => ColumnType::Address,
             DynSolType::FixedBytes(_) | DynSolType::Bytes | DynSolType::Function => {
                 ColumnType::Bytes
@@ -85,16 +89,23 @@ impl Parameter {
 
     /// The value that `text` spells, for comparing with stored ones. `None` if it is of another type.
     pub fn parse(&self, text: &str) -> Option<Cell> {
-        if !self.is_hashed() {
-            return Some(Cell::decoded(
-                self.kind.coerce_str(text).ok()?,
-                &self.components,
-                &mut false,
-            ));
+        self.parse_with_topic(text).map(|(cell, _)| cell)
+    }
+
+    /// With the topic that it would be, if it fits in one.
+    pub(super) fn parse_with_topic(&self, text: &str) -> Option<(Cell, Option<B256>)> {
+        if self.is_hashed() {
+            let of_text =
+                || (self.kind == DynSolType::String).then(|| alloy_primitives::keccak256(text));
+            let hash = text.parse::<B256>().ok().or_else(of_text)?;
+            return Some((Cell::Bytes(hash.into()), Some(hash)));
         }
-        let of_text =
-            || (self.kind == DynSolType::String).then(|| alloy_primitives::keccak256(text));
-        Some(Cell::Bytes(text.parse::<B256>().ok().or_else(of_text)?.into()))
+        let value = match fixed_point::split(&self.spelled) {
+            Some((_, places)) => self.kind.coerce_str(&fixed_point::scale(text, places)?),
+            None => self.kind.coerce_str(text),
+        };
+        let topic = value.as_ref().ok()?.as_word();
+        Some((Cell::decoded(value.ok()?, &self.spelled, &self.components, &mut false), topic))
     }
 }
 
@@ -105,7 +116,9 @@ pub struct EventDefinition {
     /// Its table.
     pub table: Arc<Table>,
     signature: String,
-    pub(super) selector: B256,
+    /// `None` if it is anonymous.
+    pub(super) selector: Option<B256>,
+    pub(super) allowed: Vec<Allowed>,
     pub(super) parameters: Vec<Parameter>,
     /// The parameters that are not indexed, as one tuple.
     pub(super) body: DynSolType,
@@ -117,22 +130,23 @@ impl EventDefinition {
         event: &Event,
         name: String,
         table: String,
+        with_sender: bool,
     ) -> Result<Self, DefinitionError> {
         let unusable = |why: String| DefinitionError::Unusable(event.name.clone(), why);
-        if event.anonymous {
-            return Err(DefinitionError::Anonymous(event.name.clone()));
-        }
+        let most_indexed = 3 + usize::from(event.anonymous);
         if event.inputs.len() > MAX_PARAMETERS
-            || event.inputs.iter().filter(|input| input.indexed).count() > 3
+            || event.inputs.iter().filter(|input| input.indexed).count() > most_indexed
         {
             return Err(unusable(format!(
-                "it may have {MAX_PARAMETERS} parameters, and 3 of them indexed"
+                "it may have {MAX_PARAMETERS} parameters, and {most_indexed} of them indexed"
             )));
         }
         let names = naming::distinct(event.inputs.iter().map(|input| input.name.clone()));
         let (mut parameters, mut columns) = (Vec::new(), log_place());
         columns.push(ColumnType::Address.named("contract_address").indexed().role(Role::Emitter));
-        for ((input, column), name) in event.inputs.iter().zip(naming::columns(&names)).zip(names) {
+        columns.extend(with_sender.then(|| ColumnType::Address.named(SENDER).nullable().indexed()));
+        let (sql_names, mut has_fractions) = (naming::columns(&names, &columns), false);
+        for ((input, column), name) in event.inputs.iter().zip(sql_names).zip(names) {
             let too_big = || {
                 unusable(format!(
                     "`{name}` is empty, nests over {MAX_DEPTH} deep or takes over {MAX_WORDS} words"
@@ -143,11 +157,14 @@ impl EventDefinition {
             }
             // alloy takes any name with a dot for an enum, though it may be a struct's.
             let spelled = input.selector_type();
-            let kind = (input.resolve().ok().filter(|_| !spelled.contains('.')))
+            let mut encoded = input.clone();
+            has_fractions |= fixed_point::to_integers(&mut encoded.ty, &mut encoded.components);
+            let kind = (encoded.resolve().ok().filter(|_| !spelled.contains('.')))
                 .ok_or_else(|| unusable(format!("`{spelled}` is not an ABI type")))?;
             words(&kind, 0).ok_or_else(too_big)?;
             let (indexed, components) = (input.indexed, input.components.clone());
-            let parameter = Parameter { name: name.clone(), indexed, kind, components };
+            let spelled = input.ty.clone();
+            let parameter = Parameter { name: name.clone(), indexed, spelled, kind, components };
             let mut column = parameter.column_type().named(&column).role(Role::Argument(name));
             column.is_indexed = column.kind == ColumnType::Address;
             columns.push(column);
@@ -157,14 +174,21 @@ impl EventDefinition {
             parameters.iter().filter(|p| !p.indexed).map(|p| p.kind.clone()).collect(),
         );
         let origin = Origin::Event { contract: contract.clone(), event: name.clone() };
+        let selector =
+            if has_fractions { event.selector() } else { selector(&event.name, &parameters) };
         Ok(Self {
             name,
             table: Arc::new(Table { name: table, columns, origin }),
-            signature: event.full_signature(),
-            selector: selector(&event.name, &parameters),
+            signature: event.full_signature() + if event.anonymous { " anonymous" } else { "" },
+            selector: Some(selector).filter(|_| !event.anonymous),
+            allowed: Vec::new(),
             parameters,
             body,
         })
+    }
+
+    pub(super) fn is_named_by(&self, log: &Log) -> bool {
+        self.selector.is_some() && log.topics.first() == self.selector.as_ref()
     }
 
     /// Its name in messages and routes: the ABI's, or its alias.
@@ -217,19 +241,19 @@ fn identity(event: &Event) -> String {
     let types = event.inputs.iter().map(|input| {
         format!("{}{}", input.selector_type(), if input.indexed { " indexed" } else { "" })
     });
-    format!("{}({})", event.name, types.collect::<Vec<_>>().join(","))
+    let suffix = if event.anonymous { " anonymous" } else { "" };
+    format!("{}({}){suffix}", event.name, types.collect::<Vec<_>>().join(","))
 }
 
 pub(super) fn define(
     contract: &Name,
-    mut choices: Vec<EventChoice>,
+    definition: &Definition,
 ) -> Result<Vec<Arc<EventDefinition>>, DefinitionError> {
+    let mut choices = Vec::from_iter(&definition.choices);
     // An event that is chosen twice is indexed once, under its alias if it has one.
     choices.sort_by_cached_key(|choice| (identity(&choice.event), choice.alias.is_none()));
     choices.dedup_by_key(|choice| identity(&choice.event));
-    let label = |choice: &EventChoice| {
-        choice.alias.as_ref().map_or(choice.event.name.clone(), Name::to_string)
-    };
+    let label = |choice: &EventChoice| choice.alias.clone().unwrap_or(choice.event.name.clone());
     let table = |choice: &EventChoice| {
         format!("{}_{}", naming::snake_case(contract.as_str()), naming::snake_case(&label(choice)))
     };
@@ -243,12 +267,14 @@ pub(super) fn define(
             (table, None) => naming::tagged(&table, &identity(&choice.event)),
             (table, Some(_)) => return Err(DefinitionError::SameTable(table)),
         };
-        events.push(Arc::new(EventDefinition::new(
-            contract,
-            &choice.event,
-            label(choice),
-            naming::fit(table),
-        )?));
+        if choice.event.anonymous && !matches!(definition.emitters, Emitters::Listed(_)) {
+            return Err(DefinitionError::Anonymous(choice.event.name.clone()));
+        }
+        let (name, table, with_sender) =
+            (label(choice), naming::fit(table), definition.with_sender);
+        let mut event = EventDefinition::new(contract, &choice.event, name, table, with_sender)?;
+        definition.args.iter().try_for_each(|(name, values)| event.allow(name, values))?;
+        events.push(Arc::new(event));
     }
     if events.is_empty() { Err(DefinitionError::NoEvents) } else { Ok(events) }
 }

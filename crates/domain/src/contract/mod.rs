@@ -1,153 +1,127 @@
 //! From an ABI to rows.
 
+mod arguments;
 mod batch;
+mod change;
 mod decode;
+mod definition;
 mod event;
+mod factory;
 mod filter;
+mod fixed_point;
 mod naming;
 #[cfg(test)]
 mod tests;
 mod value;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{ops::Deref, sync::Arc};
 
-pub use batch::{BatchPart, Children, ContractBatch};
-pub use event::{DefinitionError, EventChoice, EventDefinition, Parameter};
+pub use batch::{BatchPart, Children, ContractBatch, GapPart, LogKey};
+pub(crate) use change::Additions;
+pub use definition::{Definition, Emitters, EventChoice, Factory, SafeDistance};
+pub use event::{DefinitionError, EventDefinition, Parameter};
+use factory::Announcement;
 pub use filter::{LogFilter, MAX_FILTER_ADDRESSES};
 
-use crate::{Address, B256, BlockNumber, Cell, Log, Name, Table};
+use crate::{Address, B256, BlockNumber, ChainId, Log, Name, Position, Table};
 
-/// Which addresses count as the contract.
+/// A contract whose events are indexed, on one network.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Emitters {
-    /// Every address.
-    Any,
-    /// These.
-    Listed(BTreeSet<Address>),
-    /// Those that a factory has announced.
-    Children(Box<Factory>),
-}
-
-/// Contracts that announce the contracts they create.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Factory {
-    addresses: BTreeSet<Address>,
-    event: EventDefinition,
-    /// The position of the parameter that holds the child.
-    parameter: usize,
-}
-
-impl Factory {
-    /// One for `contract`. `parameter` names an `address` or `address[]` of `event`.
-    pub fn new(
-        contract: &Name,
-        addresses: BTreeSet<Address>,
-        event: alloy_json_abi::Event,
-        parameter: &str,
-    ) -> Result<Self, DefinitionError> {
-        let event = EventDefinition::new(contract, &event, event.name.clone(), String::new())?;
-        let holds_addresses = |p: &Parameter| {
-            p.solidity_type() == "address" || (p.solidity_type() == "address[]" && !p.indexed)
-        };
-        let candidates =
-            || event.parameters().iter().enumerate().filter(|(_, p)| holds_addresses(p));
-        match candidates().find(|(_, p)| p.name() == parameter) {
-            Some((parameter, _)) => Ok(Self { addresses, event, parameter }),
-            None => Err(DefinitionError::FactoryParameter(
-                candidates().map(|(_, p)| p.name().to_owned()).collect(),
-            )),
-        }
-    }
-
-    /// The children that `log` announces, or why it doesn't fit its event.
-    fn children_in(&self, log: &Log) -> Result<Vec<Address>, String> {
-        if log.topics.first() != Some(&self.event.selector)
-            || !self.addresses.contains(&log.address)
-        {
-            return Ok(Vec::new());
-        }
-        Ok(match &self.event.decode(log)?.values[self.parameter] {
-            Cell::Address(child) => vec![*child],
-            list => serde_json::from_value(list.to_json()).unwrap_or_default(),
-        })
-    }
-}
-
-/// A contract whose events are indexed.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Contract {
     /// The operator's name for it.
     pub name: Name,
-    /// Which addresses it has.
-    pub emitters: Emitters,
     /// Its events, each with a table.
     pub events: Vec<Arc<EventDefinition>>,
-    /// The first block to index; `None` for the network's.
-    pub start_block: Option<BlockNumber>,
+    definition: Definition,
+    announcement: Option<Announcement>,
+}
+
+impl Deref for Contract {
+    type Target = Definition;
+
+    fn deref(&self) -> &Definition {
+        &self.definition
+    }
 }
 
 impl Contract {
-    /// Names the tables and columns of `events`.
-    pub fn new(
-        name: Name,
-        emitters: Emitters,
-        events: Vec<EventChoice>,
-        start_block: Option<BlockNumber>,
-    ) -> Result<Self, DefinitionError> {
-        let events = event::define(&name, events)?;
-        Ok(Self { name, emitters, events, start_block })
+    /// Names the tables and columns of the definition's events.
+    pub fn new(name: Name, definition: Definition) -> Result<Self, DefinitionError> {
+        let announcement = match &definition.emitters {
+            Emitters::Children(factory) => Some(Announcement::new(&name, factory)?),
+            _ => None,
+        };
+        Ok(Self { events: event::define(&name, &definition)?, name, definition, announcement })
     }
 
-    /// Text that differs between any two definitions that would give different rows.
-    pub fn fingerprint(&self) -> String {
-        let digest = |addresses: &BTreeSet<Address>| {
-            alloy_primitives::keccak256(
-                addresses.iter().flat_map(|a| a.into_array()).collect::<Vec<_>>(),
-            )
+    /// Its definition as JSON.
+    pub fn to_json(&self) -> String {
+        serde_json::json!(self.definition).to_string()
+    }
+
+    /// Text that differs between any two contracts.
+    pub fn digest(&self) -> String {
+        alloy_primitives::keccak256(format!("{} {}", self.name, self.to_json())).to_string()
+    }
+
+    /// The first block that it may not have yet: by its safe distance, or by its end block.
+    pub fn goal(&self, chain_id: ChainId, position: &Position) -> BlockNumber {
+        let safe = match self.safe_distance.on(chain_id) {
+            0 => u64::MAX,
+            distance => position.head.map_or(0, |head| (head + 1).saturating_sub(distance)),
         };
-        let emitters = match &self.emitters {
-            Emitters::Any => "any address".to_owned(),
-            Emitters::Listed(addresses) => format!("addresses {}", digest(addresses)),
-            Emitters::Children(factory) => {
-                format!(
-                    "parameter {} of {} at {}",
-                    factory.parameter,
-                    factory.event.signature(),
-                    digest(&factory.addresses)
-                )
-            }
-        };
-        let events: BTreeSet<_> = self
-            .events
-            .iter()
-            .map(|event| format!("{}: {}", event.table.name, event.signature()))
-            .collect();
-        [emitters].into_iter().chain(events).collect::<Vec<_>>().join("\n")
+        self.end_block.map_or(safe, |end| safe.min(end + 1))
     }
 
     /// The logs that announce children, if it has a factory.
     pub fn factory_filter(&self) -> Option<LogFilter> {
         let Emitters::Children(factory) = &self.emitters else { return None };
-        let addresses = factory.addresses.iter().copied().collect();
-        Some(LogFilter::new(Some(addresses), vec![factory.event.selector]))
+        self.announcements_by(factory.addresses.iter().copied().collect())
     }
 
-    /// The logs that may be its events; `None` while a factory has no children.
-    pub fn filter(&self, known: &Children, new: &Children) -> Option<LogFilter> {
-        let emitters: Option<Vec<_>> = match &self.emitters {
+    fn announcements_by(&self, factories: Vec<Address>) -> Option<LogFilter> {
+        Some(LogFilter::new(Some(factories), self.announcement.as_ref()?.event.wanted_topics()))
+    }
+
+    /// The children that `log` announces, or why it doesn't fit the factory's event.
+    fn children_in(&self, log: &Log) -> Result<Vec<Address>, String> {
+        match (&self.emitters, &self.announcement) {
+            (Emitters::Children(it), Some(event)) if it.addresses.contains(&log.address) => {
+                event.children_in(log)
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// The logs that may be its events, given its `children`.
+    pub fn filters(&self, children: impl Iterator<Item = Address>) -> Vec<LogFilter> {
+        LogFilter::for_events(self.addresses(children), self.events.iter())
+    }
+
+    /// `None` for any.
+    fn addresses(&self, children: impl Iterator<Item = Address>) -> Option<Vec<Address>> {
+        match &self.emitters {
             Emitters::Any => None,
             Emitters::Listed(addresses) => Some(addresses.iter().copied().collect()),
-            Emitters::Children(_) => Some(known.keys().chain(new.keys()).copied().collect()),
+            Emitters::Children(_) => Some(children.collect()),
+        }
+    }
+
+    /// The events that one of its logs may be. An anonymous one comes after any that it names.
+    fn candidates<'a>(&'a self, log: &'a Log) -> impl Iterator<Item = &'a Arc<EventDefinition>> {
+        let is_named = self.events.iter().any(|event| event.is_named_by(log))
+            || log.topics.first().is_some_and(|topic| self.other_topics.contains(topic));
+        // Events can share a first topic and differ in what is indexed, as ERC-20's and ERC-721's do.
+        let fits = move |it: &&Arc<EventDefinition>| match is_named {
+            true => it.is_named_by(log),
+            false => it.selector.is_none(),
         };
-        let has_emitters = emitters.as_ref().is_none_or(|emitters| !emitters.is_empty());
-        has_emitters.then(|| LogFilter::new(emitters, self.topics().collect()))
+        self.events.iter().filter(fits)
     }
 
     /// Its events' first topics.
     pub fn topics(&self) -> impl Iterator<Item = B256> {
-        self.events.iter().map(|event| event.selector)
+        self.events.iter().filter_map(|event| event.selector)
     }
 
     /// Its events' tables.
@@ -156,24 +130,43 @@ impl Contract {
     }
 }
 
-/// One filling of a contract's tables. A reindex begins another, even of the same definition, and
-/// what was read from an earlier one no longer holds.
+/// One definition of a contract, in one filling of its tables. Any change begins another, and what
+/// was read from an earlier one no longer holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Generation(pub u64);
 
-/// How far a contract's tables reach.
+/// A contract as the store has it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Checkpoint {
-    /// The contract.
+    /// Its name.
     pub contract: Name,
-    /// The [fingerprint](Contract::fingerprint) that its rows were made with.
+    /// `None` if the first release stored it, and no config has defined it since.
+    pub definition: Option<Arc<Contract>>,
+    /// The definition's [digest](Contract::digest), or the first release's summary of it.
     pub fingerprint: String,
     /// Which filling of its tables this is.
     pub generation: Generation,
+    /// Whether it has left the config.
+    pub is_retired: bool,
     /// Its first block.
     pub start_block: BlockNumber,
-    /// The first block that its tables don't cover.
+    /// The first block that its tables don't reach. They may have gaps below it.
     pub next_block: BlockNumber,
     /// How many of its logs didn't fit the ABI.
     pub undecoded_logs: u64,
+}
+
+impl Checkpoint {
+    /// The one for `contract`, among `all`, which are sorted.
+    pub fn find<'a>(all: &'a [Self], contract: &Name) -> Option<&'a Self> {
+        Some(&all[all.binary_search_by_key(&contract, |it| &it.contract).ok()?])
+    }
+
+    /// Whether its tables reach its end block.
+    pub fn has_ended(&self) -> bool {
+        self.definition
+            .as_ref()
+            .and_then(|it| it.end_block)
+            .is_some_and(|end| self.next_block > end)
+    }
 }

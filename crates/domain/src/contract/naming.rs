@@ -2,25 +2,14 @@
 
 use alloy_primitives::{hex, keccak256};
 
+use crate::Column;
+
 /// PostgreSQL cuts a longer name short without a word.
 const MAX_BYTES: usize = 63;
 
-/// The columns of every event table, and those that PostgreSQL keeps for itself.
-const TAKEN: [&str; 13] = [
-    "chain_id",
-    "block_number",
-    "block_time",
-    "tx_index",
-    "tx_hash",
-    "log_index",
-    "contract_address",
-    "tableoid",
-    "xmin",
-    "cmin",
-    "xmax",
-    "cmax",
-    "ctid",
-];
+/// The columns of every table, and those that PostgreSQL keeps for itself.
+const TAKEN: [&str; 9] =
+    ["chain_id", "block_number", "block_time", "tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"];
 
 /// `tokenID` gives `token_id`, `ERC20Burn` gives `erc20_burn`, and `_from` gives `from`.
 pub(super) fn snake_case(name: &str) -> String {
@@ -62,8 +51,10 @@ pub(super) fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
     result
 }
 
-pub(super) fn columns(parameters: &[String]) -> Vec<String> {
+/// The columns of `parameters`, in a table that has the `standard` ones too.
+pub(super) fn columns(parameters: &[String], standard: &[Column]) -> Vec<String> {
+    let is_taken = |name: &str| TAKEN.contains(&name) || standard.iter().any(|it| it.name == name);
     let plain = parameters.iter().map(|name| snake_case(name));
-    let free = plain.map(|name| if TAKEN.contains(&&*name) { format!("arg_{name}") } else { name });
+    let free = plain.map(|name| if is_taken(&name) { format!("arg_{name}") } else { name });
     distinct(free).into_iter().map(fit).collect()
 }

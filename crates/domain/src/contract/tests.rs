@@ -3,20 +3,16 @@ use alloy_primitives::keccak256;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{BatchPart, BlockRef, Epoch, Row, U256};
+use crate::{BatchPart, BlockRef, Cell, Epoch, Row, U256};
 
 fn contract(signatures: &[&str]) -> Result<Contract, DefinitionError> {
     let choice = |text: &&str| {
         let (signature, alias) =
-            text.split_once(" as ").map_or((*text, None), |(a, b)| (a, b.parse().ok()));
+            text.split_once(" as ").map_or((*text, None), |(a, b)| (a, Some(b.to_owned())));
         EventChoice { event: Event::parse(signature).unwrap(), alias }
     };
-    Contract::new(
-        "MyToken".parse().unwrap(),
-        Emitters::Any,
-        signatures.iter().map(choice).collect(),
-        None,
-    )
+    let choices = signatures.iter().map(choice).collect();
+    Contract::new("MyToken".parse().unwrap(), Definition { choices, ..Definition::default() })
 }
 
 fn tables(signatures: &[&str]) -> Vec<String> {
@@ -106,9 +102,9 @@ fn a_type_in_a_json_abi_counts_by_its_true_name_or_is_refused() {
         let inputs = json!([field, { "name": "a", "type": "tuple[2]", "components": [field] }]);
         let abi = json!({ "type": "event", "name": "E", "anonymous": false, "inputs": inputs });
         let event = serde_json::from_str(&abi.to_string()).unwrap();
-        EventDefinition::new(&"C".parse().unwrap(), &event, "E".into(), "e".into())
-            .map(|event| event.selector)
-            .ok()
+        EventDefinition::new(&"C".parse().unwrap(), &event, "E".into(), "e".into(), false)
+            .ok()?
+            .selector
     };
     for kind in ["uint256[]", "uint[]"] {
         assert_eq!(selector(kind), Some(keccak256("E(uint256[],(uint256[])[2])")), "{kind}");

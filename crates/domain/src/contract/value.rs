@@ -3,13 +3,25 @@
 use alloy_dyn_abi::DynSolValue;
 use alloy_json_abi::Param;
 
-use super::naming;
+use super::{fixed_point, naming};
 use crate::Cell;
 
 impl Cell {
-    /// `components` name a tuple's fields. `cleaned` is set if text may have been altered.
-    pub(super) fn decoded(value: DynSolValue, components: &[Param], cleaned: &mut bool) -> Self {
+    /// `spelled` is its type in the ABI, and `components` are a tuple's fields.
+    /// `cleaned` is set if text may have been altered.
+    pub(super) fn decoded(
+        value: DynSolValue,
+        spelled: &str,
+        components: &[Param],
+        cleaned: &mut bool,
+    ) -> Self {
+        let places = || fixed_point::split(spelled).map(|(_, places)| places);
+        let fraction = |integer: &dyn ToString| {
+            Some(Self::Decimal(fixed_point::format(&integer.to_string(), places()?)))
+        };
         match value {
+            DynSolValue::Uint(it, _) if places().is_some() => fraction(&it).into(),
+            DynSolValue::Int(it, _) if places().is_some() => fraction(&it).into(),
             DynSolValue::Bool(flag) => Self::Boolean(flag),
             DynSolValue::Uint(magnitude, _) => Self::Numeric { negative: false, magnitude },
             DynSolValue::Int(number, _) => {
@@ -27,12 +39,11 @@ impl Cell {
             }
             DynSolValue::Tuple(items) => {
                 let names = naming::distinct(components.iter().map(|field| field.name.clone()));
-                let inner =
-                    |at: usize| components.get(at).map_or(&[][..], |field| &field.components);
-                let values = items
-                    .into_iter()
-                    .enumerate()
-                    .map(|(at, item)| Self::decoded(item, inner(at), cleaned).to_json());
+                let values = items.into_iter().enumerate().map(|(at, item)| {
+                    let (spelled, inner) =
+                        components.get(at).map_or(("", &[][..]), |it| (&it.ty, &it.components));
+                    Self::decoded(item, spelled, inner, cleaned).to_json()
+                });
                 Self::Json(match components.iter().any(|field| !field.name.is_empty()) {
                     true => names.into_iter().zip(values).collect(),
                     false => values.collect(),
@@ -41,7 +52,7 @@ impl Cell {
             DynSolValue::Array(items) | DynSolValue::FixedArray(items) => Self::Json(
                 items
                     .into_iter()
-                    .map(|item| Self::decoded(item, components, cleaned).to_json())
+                    .map(|item| Self::decoded(item, spelled, components, cleaned).to_json())
                     .collect(),
             ),
         }

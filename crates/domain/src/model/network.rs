@@ -2,7 +2,7 @@ use std::fmt;
 
 use super::{BlockNumber, BlockRef, ChainId, Epoch, Name, U256};
 
-/// Which tables a network fills. It is stored with the data, and can't change afterwards.
+/// Which tables a network fills. It is stored with the data.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct IndexSettings {
@@ -47,6 +47,13 @@ pub struct NetworkSpec {
 pub struct Position {
     /// The first block that is, or will be, stored.
     pub start_block: BlockNumber,
+    /// The first block that its tables are to have. It is below `start_block` while history fills,
+    /// and where only headers are stored.
+    #[doc(hidden)]
+    pub history_from: BlockNumber,
+    /// It rises whenever the definition of a table or a contract changes.
+    #[doc(hidden)]
+    pub revision: u64,
     /// The newest stored block.
     pub tip: Option<BlockRef>,
     /// The node's newest block, when last asked.

@@ -1,6 +1,7 @@
 use std::time::SystemTime;
 
 use super::{BlockNumber, Epoch, Name, NetworkSpec, Position, ReorgSource};
+use crate::ConfiguredStart;
 
 /// What a network's follower is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,6 +71,15 @@ pub struct StoredNetwork {
     pub spec: NetworkSpec,
     /// How far it has come.
     pub position: Position,
+    /// The start that its config had last; `None` if only the first release has seen that.
+    pub configured_start: Option<ConfiguredStart>,
+}
+
+impl StoredNetwork {
+    /// Whether it has never had a block.
+    pub fn is_unused(&self) -> bool {
+        self.position.tip.is_none() && self.position.epoch == Epoch(0)
+    }
 }
 
 /// A reorg without its lists of hashes.

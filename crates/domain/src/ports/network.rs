@@ -2,10 +2,12 @@ use std::{ops::RangeInclusive, sync::Arc};
 
 use async_trait::async_trait;
 
-use super::{EvmBlockRepository, ReorgCascadeDeleter, StoreError, contract::*};
+use super::{
+    EvmBlockRepository, ReorgCascadeDeleter, StoreError, contract::*, history::HistoryWriter,
+};
 use crate::{
-    BlockNumber, BlockRef, ChainId, Condition, Epoch, Header, Name, NetworkSpec, NetworkStatus,
-    Reorg, Row, Segment, StoredNetwork, Table,
+    BlockNumber, BlockRef, ChainId, Condition, ContractBatch, Epoch, Header, IndexSettings, Name,
+    NetworkStatus, Registration, Reorg, Row, Segment, StoredNetwork, Table,
 };
 
 /// One network's ports, for wiring. Each user takes those that it needs.
@@ -13,7 +15,7 @@ use crate::{
 #[expect(missing_docs, reason = "each port is described on its trait")]
 pub struct NetworkStore {
     pub blocks: Arc<dyn EvmBlockRepository>,
-    pub writer: Arc<dyn BlockWriter>,
+    pub writer: Arc<dyn ChainWriter>,
     pub deleter: Arc<dyn ReorgCascadeDeleter>,
     pub reorgs: Arc<dyn ReorgLog>,
     pub finality: Arc<dyn FinalityMarker>,
@@ -21,6 +23,7 @@ pub struct NetworkStore {
     pub coverage: Arc<dyn ContractCoverage>,
     pub schema: Arc<dyn ContractSchema>,
     pub contracts: Arc<dyn ContractWriter>,
+    pub history: Arc<dyn HistoryWriter>,
     pub audit: Arc<dyn ChainAudit>,
 }
 
@@ -32,6 +35,19 @@ pub trait BlockWriter: Send + Sync {
     /// A call may overlap the one whose segment it builds on; they commit in the order in which
     /// they were first polled.
     async fn append(&self, segment: &Segment) -> Result<(), StoreError>;
+}
+
+/// The store behind a [`BlockWriter`], with the same promises.
+#[async_trait]
+pub trait ChainWriter: Send + Sync {
+    /// Also a conflict unless the network still has the `index` that the segment was selected for.
+    /// A `batch` that was made from the segment is committed in the same transaction.
+    async fn append(
+        &self,
+        segment: &Segment,
+        index: &IndexSettings,
+        batch: Option<&ContractBatch>,
+    ) -> Result<(), StoreError>;
 }
 
 /// Records which of one network's blocks are final.
@@ -98,9 +114,10 @@ pub trait NetworkRegistry: Send + Sync {
     /// Every stored network.
     async fn networks(&self) -> Result<Vec<StoredNetwork>, StoreError>;
 
-    /// Records a network, or renames the one with that chain id. Once it has blocks, its start
-    /// block stays, and other index settings are refused.
-    async fn register(&self, spec: &NetworkSpec) -> Result<(), StoreError>;
+    /// Records a network and its contracts, or renames the one with that chain id, and notes a gap
+    /// for whatever is new. It deletes no row. A change that would have to is refused or, among
+    /// replicas, left out with a warning.
+    async fn register(&self, wanted: &Registration) -> Result<(), StoreError>;
 
     /// The store of a registered network.
     fn chain(&self, chain_id: ChainId) -> NetworkStore;

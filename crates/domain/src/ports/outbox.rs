@@ -1,11 +1,11 @@
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use async_trait::async_trait;
 
 use super::StoreError;
 use crate::{
-    BlockNumber, BlockRef, ChainId, Cursor, Epoch, Name, Position, Reorg, StoreIdentity, StoreName,
-    StoredBlock, StreamStatus, Subscription, Watchlists,
+    BlockNumber, BlockRef, ChainId, Cursor, Epoch, GapId, Name, Position, Reorg, StoreIdentity,
+    StoreName, StoredBlock, StreamStatus, Subscription, Watchlists,
 };
 
 /// What a stream has to deal with next.
@@ -13,6 +13,21 @@ use crate::{
 pub enum Backlog {
     /// Nothing yet.
     Empty,
+    /// Nothing yet, but history is being filled that the stream will have to send.
+    Awaited,
+    /// What the stream owes has changed. That has to be recorded before the cursor moves.
+    Debts(Vec<Debt>),
+    /// Rows that were filled in behind the cursor. They come after all else.
+    History {
+        /// The gap that lacked them.
+        gap: GapId,
+        /// The blocks that have any, oldest first.
+        blocks: Vec<StoredBlock>,
+        /// All the blocks that are owed for it.
+        owed: Range<BlockNumber>,
+        /// The first of those that was not read.
+        next_block: BlockNumber,
+    },
     /// The reorg after the cursor's epoch, once its callbacks have run, and the store that recorded
     /// it. It precedes all else.
     Reorg(Reorg, StoreName),
@@ -26,6 +41,15 @@ pub enum Backlog {
         /// The first block that was not read.
         next_block: BlockNumber,
     },
+}
+
+/// The blocks of a gap that a stream had passed before their rows were there.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Debt {
+    /// The gap.
+    pub gap: GapId,
+    /// Those that it has yet to send. `None` forgets what it has sent.
+    pub blocks: Option<Range<BlockNumber>>,
 }
 
 /// One snapshot of what a stream reads.
@@ -62,6 +86,9 @@ pub trait Outbox: Send + Sync {
 
     /// Moves the cursor, and clears its failure. A conflict unless it is still at `from`.
     async fn advance(&self, from: Cursor, to: Cursor) -> Result<(), StoreError>;
+
+    /// Records what the stream owes, and clears its failure. A conflict unless it is still at `cursor`.
+    async fn owe(&self, cursor: Cursor, debts: &[Debt]) -> Result<(), StoreError>;
 
     /// Records why an attempt failed.
     async fn note_failure(&self, reason: &str) -> Result<(), StoreError>;

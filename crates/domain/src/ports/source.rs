@@ -2,7 +2,9 @@ use std::ops::RangeInclusive;
 
 use async_trait::async_trait;
 
-use crate::{Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header, Log, LogFilter};
+use crate::{
+    Address, Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header, Log, LogFilter, TxHash,
+};
 
 /// A chain source could not answer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -139,6 +141,26 @@ pub trait ChainSource: ChainHeaders {
         logs.retain(|log| query.filter.matches(log));
         let block = LogBlock { id: header.id(), timestamp: header.timestamp, logs };
         Ok(LogPage { through: header.number, blocks: vec![block] })
+    }
+
+    /// As [`block`](Self::block), for history. Trouble with it need not hold up new blocks.
+    #[doc(hidden)]
+    async fn old_block(&self, number: BlockNumber) -> Result<Block, SourceError> {
+        self.block(number).await
+    }
+
+    /// The hash and the sender of each transaction in `block`.
+    #[doc(hidden)]
+    async fn senders(
+        &self,
+        block: BlockRef,
+    ) -> Result<Vec<(TxHash, Option<Address>)>, SourceError> {
+        let Block { header, transactions, .. } = self.block(block.number).await?;
+        if header.id() != block {
+            let fault = SourceFault::Missing(format!("block {block}"));
+            return Err(SourceError { endpoint: self.endpoint(), fault });
+        }
+        Ok(transactions.iter().map(|tx| (tx.hash, tx.from)).collect())
     }
 
     /// The endpoint in use, without its secrets.

@@ -2,6 +2,7 @@
 
 mod filter;
 mod message;
+mod selection;
 mod store;
 mod wire;
 
@@ -9,11 +10,10 @@ use std::sync::Arc;
 
 pub use filter::{AddressSet, Filter, Test, Watchlists};
 pub use message::{Composer, Message, MessageKind, ReorgNotice, format_time};
+pub use selection::{Ready, Selection};
 pub use store::{StoreIdentity, StoreName};
 
-use crate::{
-    BlockNumber, Checkpoint, Epoch, Name, Position, Reorg, ReorgSource, Table, TableBlock,
-};
+use crate::{BlockNumber, Epoch, Name, Reorg, ReorgSource, Table, TableBlock};
 
 /// When a block's events are sent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -63,32 +63,13 @@ pub struct Subscription {
     pub start: StreamStart,
     /// The tables that it includes: the built-in ones in the catalog's order, and then events.
     pub tables: Vec<Arc<Table>>,
+    /// What else it includes, as far as the store has it.
+    pub selection: Selection,
     /// What an event has to satisfy.
     pub filter: Filter,
 }
 
 impl Subscription {
-    /// `None` until every included contract is among `checkpoints`.
-    pub fn ready(&self, position: &Position, checkpoints: &[Checkpoint]) -> Option<Ready> {
-        let has_blocks = self.tables.first().is_none_or(|table| table.contract().is_none());
-        let mut starts = Vec::from_iter(has_blocks.then_some(position.start_block));
-        let mut end = position.next_block();
-        if self.delivery == Delivery::Finalized {
-            end = end.min(position.finalized.map_or(0, |block| block + 1));
-        }
-        for contract in self.tables.iter().filter_map(|table| table.contract()) {
-            let at = checkpoints.binary_search_by_key(&contract, |it| &it.contract).ok()?;
-            starts.push(checkpoints[at].start_block);
-            end = end.min(checkpoints[at].next_block);
-        }
-        let (lowest, highest) = (*starts.iter().min()?, *starts.iter().max()?);
-        // A contract that starts after its network is taken to have no events before.
-        Some(Ready {
-            blocks: lowest..end,
-            whole_from: highest.min(position.start_block).max(lowest),
-        })
-    }
-
     /// Whether `reorg` is sent, and where it leaves `cursor`.
     pub fn retract(&self, cursor: Cursor, reorg: &Reorg) -> (bool, Cursor) {
         let resume = (reorg.fork_block + 1).max(cursor.first_block);
@@ -114,15 +95,6 @@ impl Subscription {
         // never acknowledged may have arrived.
         (self.delivery == Delivery::Instant || takes_back_final_blocks, moved)
     }
-}
-
-/// What the tables hold for a subscription.
-#[derive(Debug, Clone)]
-pub struct Ready {
-    /// From the lowest start of what is included, to its lowest checkpoint.
-    pub blocks: std::ops::Range<BlockNumber>,
-    /// The first block of which all that is included is there.
-    pub whole_from: BlockNumber,
 }
 
 /// How far a stream has come on one network.
@@ -175,6 +147,8 @@ pub struct StreamStatus {
     pub cursor: Cursor,
     /// How many stored blocks, or final ones, it has yet to send.
     pub lag: u64,
+    /// How many blocks behind the cursor have rows that were added later, and are yet to be sent.
+    pub history: u64,
     /// How many attempts in a row have failed.
     pub failures: u64,
     /// Why the last of them failed.

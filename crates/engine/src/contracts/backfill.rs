@@ -1,4 +1,4 @@
-//! Filling the difference between one network's coverage and its config.
+//! Bringing one network's contracts up to its tip.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -12,15 +12,15 @@ use std::{
 
 use futures_util::{FutureExt, future::maybe_done};
 use prism_domain::{
-    BlockNumber, BlockRef, ChainError, ChainId, Name, Position,
-    internal::{BatchPart, ContractBatch, Emitters, NetworkStore, unanchored},
+    BlockNumber, ChainError, Name, Position,
+    internal::{BatchPart, Contract, ContractBatch, Emitters, NetworkStore},
     ports::{ChainSource, SourceError, StoreError},
 };
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Fetched, Tracked, fetch_batch, group,
+    Ancestors, Fetched, fetch_batch, group,
     state::{ContractState, Indexes, Task},
 };
 use crate::{ContractProgress, NetworkMetrics, NetworkSettings};
@@ -36,16 +36,16 @@ type Members = Vec<usize>;
 type Fetch = (RangeInclusive<BlockNumber>, Task<Result<Fetched, SourceError>>);
 
 pub struct Backfill {
-    contracts: Vec<(Tracked, ContractState)>,
-    end_block: Option<BlockNumber>,
+    /// As the store defines them.
+    contracts: Vec<(Arc<Contract>, ContractState)>,
+    network: NetworkSettings,
     source: Arc<dyn ChainSource>,
     store: NetworkStore,
     metrics: Arc<NetworkMetrics>,
     /// The ranges that each group is fetching, in order. One that fails or is cut short leaves a gap.
     queues: BTreeMap<Members, VecDeque<Fetch>>,
     last_turn: Instant,
-    /// Those of the network's first block, as far as they were needed.
-    ancestors: Vec<BlockRef>,
+    ancestors: Ancestors,
 }
 
 fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Task<T> {
@@ -63,21 +63,18 @@ fn outcome<T, E: Into<ChainError>>(task: &mut Task<Result<T, E>>) -> Option<Resu
 impl Backfill {
     pub fn new(
         network: &NetworkSettings,
-        chain_id: ChainId,
         source: Arc<dyn ChainSource>,
         store: NetworkStore,
         metrics: Arc<NetworkMetrics>,
     ) -> Self {
-        let tracked = network.contracts.iter().map(|it| Tracked::new(it, chain_id));
-        let contracts = tracked.map(|it| (it, ContractState::default())).collect();
-        let ((queues, ancestors), last_turn) = (<_>::default(), Instant::now());
-        let end_block = network.end_block;
-        Self { contracts, end_block, source, store, metrics, queues, last_turn, ancestors }
+        let ((contracts, queues, ancestors), last_turn) = (<_>::default(), Instant::now());
+        let network = network.clone();
+        Self { contracts, network, source, store, metrics, queues, last_turn, ancestors }
     }
 
     pub fn progress(&self) -> BTreeMap<Name, ContractProgress> {
         let contracts = self.contracts.iter();
-        contracts.map(|(it, state)| (it.contract.name.clone(), state.progress.clone())).collect()
+        contracts.map(|(it, state)| (it.name.clone(), state.progress.clone())).collect()
     }
 
     /// Sets work going, and commits what is fetched first, unless it is `woken` before. Returns
@@ -111,15 +108,26 @@ impl Backfill {
     }
 
     async fn read_coverage(&mut self) -> Result<Position, ChainError> {
-        let (position, checkpoints) = self.store.coverage.checkpoints().await?;
-        for (at, (tracked, state)) in self.contracts.iter_mut().enumerate() {
-            let checkpoint = tracked.checkpoint(&checkpoints);
-            if !state.update(tracked, checkpoint, &position, self.end_block) {
+        let coverage = self.store.coverage.coverage().await?;
+        let position = coverage.network.position;
+        let followed: Vec<_> = self.network.followed(&coverage.checkpoints).collect();
+        if !followed.iter().map(|it| &it.0.name).eq(self.contracts.iter().map(|it| &it.0.name)) {
+            let mut states: BTreeMap<_, _> =
+                self.contracts.drain(..).map(|(it, state)| (it.name.clone(), state)).collect();
+            let resume =
+                |it: &Arc<Contract>| (it.clone(), states.remove(&it.name).unwrap_or_default());
+            self.contracts = followed.iter().map(|it| it.0).map(resume).collect();
+            self.queues.clear();
+        }
+        for (at, ((contract, state), (stored, checkpoint))) in
+            self.contracts.iter_mut().zip(followed).enumerate()
+        {
+            *contract = stored.clone();
+            if !state.update(contract, checkpoint, &coverage, self.network.end_block) {
                 self.queues.retain(|members, _| !members.contains(&at));
             }
-            if let Some(checkpoint) = checkpoint.filter(|_| !state.missing.is_empty()) {
-                let children = &mut state.children;
-                children.update(&self.store, &tracked.contract, position.epoch, checkpoint).await?;
+            if !state.missing.is_empty() {
+                state.children.update(&self.store, contract, position.epoch, checkpoint).await?;
             }
         }
         Ok(position)
@@ -151,11 +159,11 @@ impl Backfill {
         position: &Position,
     ) {
         let members = || members.iter().map(|at| &self.contracts[*at]);
-        let Some((tracked, hindmost)) = members().min_by_key(|it| it.1.missing.start) else {
+        let Some((contract, hindmost)) = members().min_by_key(|it| it.1.missing.start) else {
             return;
         };
         // What a factory's range asks for depends on the children of the one before.
-        let is_factory = matches!(tracked.contract.emitters, Emitters::Children(_));
+        let is_factory = matches!(contract.emitters, Emitters::Children(_));
         let depth = if is_factory || !hindmost.span.is_settled() { 1 } else { MOST_RANGES };
         let (mut first, position) = (wanted.start, *position);
         for at in 0..depth {
@@ -165,7 +173,7 @@ impl Backfill {
                 let parts = members().filter(|it| !it.1.missing.is_empty()).map(|(it, state)| {
                     let own = first.max(state.missing.start)..=state.missing.end - 1;
                     let known = state.children.children.clone();
-                    BatchPart::new(it.contract.clone(), state.generation, own, known)
+                    BatchPart::new(it.clone(), state.generation, own, known)
                 });
                 let mut batch = ContractBatch::new(position.epoch, parts.collect());
                 batch.end_at(*range.end());
@@ -182,13 +190,14 @@ impl Backfill {
     fn start_builds(&mut self, now: Instant) -> usize {
         let states = self.contracts.iter().map(|(_, state)| state);
         let mut builds = states.filter(|it| matches!(it.indexes, Indexes::Building(_))).count();
-        for (tracked, state) in &mut self.contracts {
+        for (contract, state) in &mut self.contracts {
             if builds < MOST_BUILDS
                 && state.has_caught_up
+                && !state.has_gaps
                 && matches!(state.indexes, Indexes::Missing)
                 && state.retry_at <= Some(now)
             {
-                let (schema, contract) = (self.store.schema.clone(), tracked.contract.clone());
+                let (schema, contract) = (self.store.schema.clone(), contract.clone());
                 let build = spawn(async move { schema.build_indexes(&contract).await });
                 (state.indexes, builds) = (Indexes::Building(build), builds + 1);
             }
@@ -266,7 +275,7 @@ impl Backfill {
         position: &Position,
     ) -> Result<(), ChainError> {
         let (batch, is_wasteful) = (&fetched.batch, members.len() > 1 && fetched.is_wasteful());
-        self.tie_to_first_block(batch, position).await?;
+        self.ancestors.tie(batch, position, &*self.source, &self.store).await?;
         self.store.contracts.commit(batch).await?;
         self.metrics.events(batch);
         let states = members.iter().map(|at| &self.contracts[*at].1);
@@ -275,39 +284,12 @@ impl Backfill {
         span.adjust(asked, &fetched);
         let mut parts = batch.parts.iter().peekable();
         for at in members {
-            let (tracked, state) = &mut self.contracts[*at];
+            let (contract, state) = &mut self.contracts[*at];
             (state.span, state.needs_own_topics) = (span, state.needs_own_topics || is_wasteful);
-            if let Some(part) = parts.next_if(|it| it.contract.name == tracked.contract.name) {
+            if let Some(part) = parts.next_if(|it| it.contract.name == contract.name) {
                 state.progress.covered.end = part.range.end() + 1;
             }
         }
         Ok(())
-    }
-
-    /// A block below the network's start that isn't final has to be an ancestor of the first.
-    async fn tie_to_first_block(
-        &mut self,
-        batch: &ContractBatch,
-        position: &Position,
-    ) -> Result<(), ChainError> {
-        let (start, loose) = (position.start_block, unanchored(position));
-        let ids = batch.blocks.iter().map(|block| block.id);
-        let blocks: Vec<_> = ids.filter(|id| loose.contains(&id.number)).collect();
-        let Some(lowest) = blocks.first() else { return Ok(()) };
-        let first = self.store.blocks.hashes(start..=start).await?.pop();
-        if self.ancestors.last() != first.as_ref()
-            || self.ancestors.first().is_none_or(|known| known.number > lowest.number)
-        {
-            let headers = self.source.headers(lowest.number..=start).await?;
-            self.ancestors = headers.iter().map(|header| header.id()).collect();
-        }
-        let is_ancestor = |id: &BlockRef| {
-            let at = self.ancestors.binary_search_by_key(&id.number, |it| it.number);
-            at.is_ok_and(|at| self.ancestors[at] == *id)
-        };
-        match self.ancestors.last() == first.as_ref() && blocks.iter().all(is_ancestor) {
-            true => Ok(()),
-            false => Err(StoreError::Conflict.into()),
-        }
     }
 }

@@ -18,7 +18,7 @@ pub(crate) struct ChildCache {
 impl ChildCache {
     /// Makes it hold the children created below `checkpoint`. It reads only those that are new to
     /// it, or that a reorg may have replaced.
-    pub(super) async fn update(
+    pub(crate) async fn update(
         &mut self,
         store: &NetworkStore,
         contract: &Contract,

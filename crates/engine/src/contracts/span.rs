@@ -31,6 +31,20 @@ impl Span {
         first..=end.min(first + self.blocks) - 1
     }
 
+    /// The range that ends before `end`, and starts no lower than `first`.
+    pub(crate) fn range_below(
+        &self,
+        first: BlockNumber,
+        end: BlockNumber,
+    ) -> RangeInclusive<BlockNumber> {
+        first.max(end.saturating_sub(self.blocks))..=end - 1
+    }
+
+    /// For a range that was given up on.
+    pub(crate) fn shorten(&mut self, asked: &RangeInclusive<BlockNumber>) {
+        self.blocks = self.blocks.min((asked.end() - asked.start()) / 4 + 1);
+    }
+
     /// Until then, ranges fetched ahead would be far too short, or all be refused.
     pub fn is_settled(&self) -> bool {
         self.batches >= FIRST_BATCHES
@@ -39,8 +53,7 @@ impl Span {
     /// Follows the density of logs, and what the endpoint was willing to answer.
     pub fn adjust(&mut self, asked: &RangeInclusive<BlockNumber>, fetched: &Fetched) {
         let range = fetched.batch.range();
-        let children = fetched.batch.parts.iter().map(|part| part.children.len()).sum::<usize>();
-        let (covered, logs) = (range.end() - range.start() + 1, (fetched.logs + children) as u64);
+        let (covered, logs) = (range.end() - range.start() + 1, fetched.weight() as u64);
         let fitting = (covered * TARGET_LOGS / logs.max(1)).clamp(1, LONGEST);
         self.batches = self.batches.saturating_add(1);
         self.blocks = fitting.min(match range == *asked {

@@ -4,14 +4,14 @@ use std::{ops::Range, time::Duration};
 
 use futures_util::future::MaybeDone;
 use prism_domain::{
-    BlockNumber, ChainError, Position,
-    internal::{Checkpoint, Generation},
+    BlockNumber, ChainError,
+    internal::{Checkpoint, Contract, Coverage, Generation},
     ports::StoreError,
 };
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Need, Span, Tracked, children::ChildCache};
+use super::{Need, Span, children::ChildCache};
 use crate::{
     Backoff,
     progress::{ContractProgress, failure_condition},
@@ -41,6 +41,8 @@ pub(super) struct ContractState {
     /// The blocks that it lacks, of those that it may have now.
     pub missing: Range<BlockNumber>,
     pub has_caught_up: bool,
+    /// Its indexes would slow the filling down, so they wait.
+    pub has_gaps: bool,
     pub children: ChildCache,
     pub span: Span,
     pub indexes: Indexes,
@@ -58,17 +60,13 @@ impl ContractState {
     /// still holds.
     pub(super) fn update(
         &mut self,
-        tracked: &Tracked,
-        checkpoint: Option<&Checkpoint>,
-        position: &Position,
+        contract: &Contract,
+        checkpoint: &Checkpoint,
+        coverage: &Coverage,
         end_block: Option<BlockNumber>,
     ) -> bool {
-        let Some(checkpoint) = checkpoint else {
-            let why = "it was reindexed with another definition; restart prism with that config";
-            (self.missing, self.has_caught_up) = (0..0, false);
-            self.report(&StoreError::Refused(why.into()).into());
-            return true;
-        };
+        let (position, chain_id) = (&coverage.network.position, coverage.network.spec.chain_id);
+        self.has_gaps = coverage.gaps_of_contract(contract.name.as_str()).next().is_some();
         let (next, progress) = (checkpoint.next_block, &mut self.progress);
         let is_reindexed =
             std::mem::replace(&mut self.generation, checkpoint.generation) != checkpoint.generation;
@@ -80,10 +78,13 @@ impl ContractState {
         (progress.covered, progress.epoch) = (checkpoint.start_block..next, position.epoch);
 
         // Exclusive: where it may go in the end.
-        let safe = position.head.map_or(0, |head| (head + 1).saturating_sub(tracked.distance));
-        let goal = safe.min(end_block.map_or(u64::MAX, |end| end + 1));
+        let last = position.head.unwrap_or(0).min(end_block.unwrap_or(u64::MAX));
+        let goal = contract.goal(chain_id, position).min(last + 1);
         self.missing = next..goal.min(position.tip.map_or(0, |tip| tip.number + 1));
-        progress.short_of_end = tracked.distance > 0 && end_block.is_some_and(|end| goal <= end);
+        progress.has_ended = checkpoint.has_ended();
+        progress.short_of_end = contract.safe_distance.on(chain_id) > 0
+            && !progress.has_ended
+            && end_block.is_some_and(|end| goal <= end);
         let (is_near, is_indexed) =
             (next + CAUGHT_UP_WITHIN >= goal, matches!(self.indexes, Indexes::Built));
         self.has_caught_up = is_near && self.missing.is_empty() && position.tip.is_some();
@@ -93,18 +94,18 @@ impl ContractState {
         };
         if !holds
             || self.retry_at.is_none()
-            || (self.missing.is_empty() && (is_indexed || !self.has_caught_up))
+            || (self.missing.is_empty() && (is_indexed || self.has_gaps || !self.has_caught_up))
         {
             self.recover();
         }
         holds
     }
 
-    pub(super) fn need(&self, tracked: &Tracked) -> Need {
-        let mut need = Need::new(&tracked.contract, &self.children.children, self.missing.clone());
+    pub(super) fn need(&self, contract: &Contract) -> Need {
+        let mut need = Need::new(contract, &self.children.children, self.missing.clone());
         need.kind.take_if(|_| self.is_alone());
         if let (Some((_, topics)), true) = (&mut need.kind, self.needs_own_topics) {
-            topics.extend(tracked.contract.topics());
+            topics.extend(contract.topics());
         }
         need
     }

@@ -1,20 +1,26 @@
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use async_trait::async_trait;
 use prism_domain::{
-    internal::{BatchPart, BlockWriter, ContractBatch, IndexSettings, NetworkStore, Segment},
+    Name,
+    internal::{
+        BatchPart, BlockNeeds, BlockWriter, ContractBatch, NetworkSpec, NetworkStore, Segment,
+    },
     ports::StoreError,
 };
 use tokio::sync::{Mutex, watch};
 
-use super::{Tracked, children::ChildCache};
-use crate::NetworkMetrics;
+use super::ChildCache;
+use crate::{NetworkMetrics, NetworkSettings};
 
 /// The follower's writer. To each segment it adds the rows of the contracts that are level with it.
 pub(crate) struct Writer {
     pub store: NetworkStore,
-    pub index: IndexSettings,
-    pub live_contracts: Vec<(Tracked, Mutex<ChildCache>)>,
+    pub network: NetworkSettings,
+    pub spec: NetworkSpec,
+    /// What the segments have for contracts. One that needs more is left to the backfill.
+    pub kept: BlockNeeds,
+    pub children: Mutex<HashMap<Name, ChildCache>>,
     pub metrics: Arc<NetworkMetrics>,
     pub committed: watch::Sender<()>,
 }
@@ -22,14 +28,10 @@ pub(crate) struct Writer {
 #[async_trait]
 impl BlockWriter for Writer {
     async fn append(&self, segment: &Segment) -> Result<(), StoreError> {
-        if self.live_contracts.is_empty() {
-            self.store.writer.append(segment).await?;
-        } else {
-            let batch = self.batch_for(segment).await?;
-            self.store.contracts.append_with(segment, &batch).await?;
-            self.metrics.events(&batch);
-        }
-        self.metrics.blocks(segment, &self.index);
+        let batch = if self.kept.logs { Some(self.batch_for(segment).await?) } else { None };
+        self.store.writer.append(segment, &self.spec.index, batch.as_ref()).await?;
+        batch.iter().for_each(|batch| self.metrics.events(batch));
+        self.metrics.blocks(segment, &self.spec.index, self.spec.index.tables());
         self.committed.send_replace(());
         Ok(())
     }
@@ -38,26 +40,31 @@ impl BlockWriter for Writer {
 impl Writer {
     async fn batch_for(&self, segment: &Segment) -> Result<ContractBatch, StoreError> {
         let (position, checkpoints) = self.store.coverage.checkpoints().await?;
-        let mut batch = ContractBatch::new(position.epoch, Vec::new());
-        for (tracked, cache) in &self.live_contracts {
-            let safe = match tracked.distance {
-                0 => Some(u64::MAX),
-                distance => position.head.and_then(|head| head.checked_sub(distance)),
-            };
-            let Some((checkpoint, safe)) = tracked.checkpoint(&checkpoints).zip(safe) else {
-                continue;
-            };
-            let range = checkpoint.next_block..=safe.min(segment.tip().number);
-            if !range.is_empty() && checkpoint.next_block >= segment.first().number {
-                let (mut cache, contract) = (cache.lock().await, tracked.contract.clone());
-                cache.update(&self.store, &contract, position.epoch, checkpoint).await?;
-                let known = cache.children.clone();
-                batch.parts.push(BatchPart::new(contract, checkpoint.generation, range, known));
+        let (mut batch, mut children) =
+            (ContractBatch::new(position.epoch, Vec::new()), self.children.lock().await);
+        for (contract, checkpoint) in Vec::from_iter(self.network.followed(&checkpoints)) {
+            let next = checkpoint.next_block;
+            let end = contract.goal(self.spec.chain_id, &position).min(segment.tip().number + 1);
+            if (segment.first().number..end).contains(&next)
+                && (self.kept.senders || !contract.with_sender)
+            {
+                let cache = children.entry(contract.name.clone()).or_default();
+                cache.update(&self.store, contract, position.epoch, checkpoint).await?;
+                let (contract, known) = (contract.clone(), cache.children.clone());
+                batch.parts.push(BatchPart::new(
+                    contract,
+                    checkpoint.generation,
+                    next..=end - 1,
+                    known,
+                ));
             }
         }
         for block in segment.blocks() {
             batch.discover(block.header.number, &block.logs);
             batch.add(block.header.id(), block.header.timestamp, &block.logs);
+            if let Some(added) = batch.blocks.last_mut().filter(|added| added.needs_senders()) {
+                added.set_senders(block.transactions.iter().map(|tx| (tx.hash, tx.from)));
+            }
         }
         Ok(batch)
     }

@@ -14,7 +14,7 @@ use std::{
 use futures_util::{StreamExt, stream::FuturesOrdered};
 use prism_domain::{
     BlockNumber, BlockRows, Header,
-    internal::IndexSettings,
+    internal::{BlockNeeds, IndexSettings},
     ports::{ChainSource, SourceError, SourceFault},
 };
 use tokio::{
@@ -46,8 +46,7 @@ pub(crate) struct Feed {
 struct Fetcher {
     source: Arc<dyn ChainSource>,
     index: IndexSettings,
-    /// Whether contracts need the logs that no table does.
-    keeps_logs: bool,
+    needs: BlockNeeds,
     fetches: Arc<AtomicU32>,
 }
 
@@ -65,10 +64,10 @@ impl Feed {
     pub(crate) fn new(
         source: Arc<dyn ChainSource>,
         index: IndexSettings,
-        keeps_logs: bool,
+        needs: BlockNeeds,
     ) -> Self {
         Self {
-            fetcher: Fetcher { source, index, keeps_logs, fetches: Arc::default() },
+            fetcher: Fetcher { source, index, needs, fetches: Arc::default() },
             known: VecDeque::new(),
             run: None,
         }
@@ -190,7 +189,7 @@ impl Fetcher {
         }
         let block = self.source.block(*range.start()).await?;
         let size = ReplyBytes::of(&block);
-        Ok((vec![self.index.select(block, self.keeps_logs)], size))
+        Ok((vec![self.index.select(block, self.needs)], size))
     }
 }
 
@@ -257,7 +256,8 @@ mod tests {
         // Input is twice as long in hex, and 56 MiB of replies may be on their way.
         for (input, concurrency) in [(0, 64), (300_000, 64), (5_000_000, 5), (40_000_000, 2)] {
             let source = Arc::new(Slow { input: vec![0; input].into(), ..Slow::default() });
-            let mut feed = Feed::new(source.clone(), IndexSettings::default(), false);
+            let mut feed =
+                Feed::new(source.clone(), IndexSettings::default(), BlockNeeds::default());
             for number in 0..400 {
                 if number == 100 {
                     // The first calls were made before any block had shown its size.

@@ -6,7 +6,9 @@ use std::{sync::Arc, time::Duration};
 use prism_domain::{
     BlockNumber, ChainError, Epoch, Header, Position, Reorg, ReorgCoordinator, ReorgHandler,
     Verdict,
-    internal::{Activity, Condition, FinalityTracker, NetworkSpec, NetworkStore},
+    internal::{
+        Activity, BlockNeeds, Condition, Coverage, FinalityTracker, NetworkSpec, NetworkStore,
+    },
     ports::{
         ChainSource, EvmTransactionBatchService, Signal, SourceError, SourceFault, StoreError,
     },
@@ -18,8 +20,7 @@ use super::{
     finality::{FinalityWatch, Refresh},
 };
 use crate::{
-    BatchLimits, BatchService, NetworkMetrics, NetworkSettings, Pace,
-    contracts::{Tracked, Writer},
+    BatchLimits, BatchService, NetworkMetrics, NetworkSettings, Pace, contracts::Writer,
     progress::failure_condition,
 };
 
@@ -61,7 +62,10 @@ pub struct Follower {
     inbox: Arc<Inbox>,
     callbacks: Callbacks,
     metrics: Arc<NetworkMetrics>,
+    made_from: (Demands, NetworkSettings, Wiring),
 
+    /// That of the definitions which it goes by.
+    revision: Option<(u64, Epoch)>,
     position: Option<Position>,
     /// The head that an unfinished backfill is heading for, and when it was asked.
     backfill: Option<(Header, Instant)>,
@@ -74,29 +78,47 @@ pub struct Follower {
     counted: Epoch,
 }
 
+/// What the stored contracts ask of a follower.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Demands {
+    kept: BlockNeeds,
+    has_rows_below_start: bool,
+}
+
 impl Follower {
     pub fn new(network: &NetworkSettings, spec: &NetworkSpec, wiring: Wiring) -> Self {
+        Self::meeting(Demands::default(), network, spec, wiring)
+    }
+
+    fn meeting(
+        demands: Demands,
+        network: &NetworkSettings,
+        spec: &NetworkSpec,
+        wiring: Wiring,
+    ) -> Self {
+        let made_from = (demands, network.clone(), wiring.clone());
         let Wiring { source, store, inbox, callbacks, metrics, committed } = wiring;
-        let live = network.contracts.iter().filter(|_| spec.index.needs_bodies());
-        let live_contracts: Vec<_> =
-            live.map(|it| (Tracked::new(it, spec.chain_id), <_>::default())).collect();
-        // Their rows come from the logs, and depend on the checkpoints that the write before left.
-        let (has_live_contracts, mut limits) = (!live_contracts.is_empty(), BatchLimits::default());
-        if has_live_contracts {
+        // Contracts' rows depend on the checkpoints that the write before left.
+        let mut limits = BatchLimits::default();
+        if demands.kept.logs {
             limits.writes = 1;
         }
-        let (index, counted) = (spec.index.clone(), metrics.clone());
-        let writer =
-            Writer { store: store.clone(), index, live_contracts, metrics: counted, committed };
+        let writer = Writer {
+            store: store.clone(),
+            network: network.clone(),
+            spec: spec.clone(),
+            kept: demands.kept,
+            children: <_>::default(),
+            metrics: metrics.clone(),
+            committed,
+        };
         let batch = Arc::new(BatchService::new(Arc::new(writer), limits));
         let max_depth = if network.handles_reorgs { network.max_reorg_depth } else { Some(0) };
         let NetworkStore { blocks, deleter, finality, .. } = store.clone();
         let handler = ReorgHandler::new(blocks.clone(), batch.clone(), deleter, max_depth);
         let (rule, window) = (network.finality, network.window_size);
         let tracker = FinalityTracker::new(rule, window, source.clone(), blocks.clone(), finality);
-        let starts = network.contracts.iter().filter_map(|it| it.definition.start_block);
-        let tracker =
-            tracker.with_rows_below_start(starts.min().is_some_and(|it| it < spec.start_block));
+        let tracker = tracker.with_rows_below_start(demands.has_rows_below_start);
         Self {
             spec: spec.clone(),
             end_block: network.end_block,
@@ -104,13 +126,15 @@ impl Follower {
             coordinator: ReorgCoordinator::new(handler, blocks, source.clone(), window),
             finality: FinalityWatch::new(tracker, network.finality),
             polling: Polling::new(network.poll_interval),
-            feed: Feed::new(source.clone(), spec.index.clone(), has_live_contracts),
+            feed: Feed::new(source.clone(), spec.index.clone(), demands.kept),
             source,
             store,
             batch,
             inbox,
             callbacks,
             metrics,
+            made_from,
+            revision: None,
             position: None,
             backfill: None,
             head_moved_at: Instant::now(),
@@ -262,10 +286,35 @@ impl Follower {
         Ok(true)
     }
 
+    /// Starts over if the store calls for other rows than this follower makes.
+    async fn adopt_definitions(&mut self) -> Result<(), StoreError> {
+        let Coverage { network: stored, checkpoints, .. } = self.store.coverage.coverage().await?;
+        let ((was, network, wiring), position) = (&self.made_from, stored.position);
+        let mut demands = Demands {
+            has_rows_below_start: position.history_from < position.start_block,
+            ..<_>::default()
+        };
+        for (contract, checkpoint) in network.followed(&checkpoints) {
+            demands.kept.logs = stored.spec.index.needs_bodies();
+            demands.kept.senders |= demands.kept.logs && contract.with_sender;
+            demands.has_rows_below_start |= checkpoint.start_block < position.start_block;
+        }
+        if (demands, &stored.spec.index) != (*was, &self.spec.index) {
+            let fresh = Self::meeting(demands, network, &stored.spec, wiring.clone());
+            *self = Self { counted: self.counted, ..fresh };
+        }
+        self.revision = Some((position.revision, position.epoch));
+        Ok(())
+    }
+
     /// Reads the stored position, and starts from it afresh if it isn't where this follower left it.
     async fn synchronize(&mut self) -> Result<(Position, bool), StoreError> {
         self.batch.discard();
         let position = self.store.blocks.position().await?;
+        // A restore, which takes a new epoch, can bring a revision back with other definitions.
+        if self.revision != Some((position.revision, position.epoch)) {
+            self.adopt_definitions().await?;
+        }
         let same_epoch = self.position.is_some_and(|known| known.epoch == position.epoch);
         let reloaded = !same_epoch || position.tip != self.coordinator.tip();
         if reloaded {

@@ -26,18 +26,22 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Keeper {
     membership: Arc<dyn Membership>,
-    duties: BTreeSet<Duty>,
+    duties: watch::Sender<BTreeSet<Duty>>,
     standing: watch::Sender<Standing>,
 }
 
 impl Keeper {
     pub fn new(membership: Arc<dyn Membership>) -> Self {
-        Self { membership, duties: BTreeSet::new(), standing: <_>::default() }
+        Self { membership, duties: <_>::default(), standing: <_>::default() }
     }
 
-    /// Offers to do `duty`.
-    pub fn volunteer(&mut self, duty: Duty) -> Tenure {
-        self.duties.insert(duty.clone());
+    /// Offers to do these, and no others. It gives up the leases of the rest.
+    pub fn volunteer(&self, duties: BTreeSet<Duty>) {
+        self.duties.send_replace(duties);
+    }
+
+    /// Its claim to `duty`, which comes to something once it has volunteered for that.
+    pub fn tenure(&self, duty: Duty) -> Tenure {
         Tenure::new(duty, self.membership.clone(), self.standing.clone())
     }
 
@@ -87,16 +91,16 @@ impl Keeper {
             eviction = self.membership.evict_absent().await;
             roster = self.check_in().await?;
         }
-        let mut claims = Vec::new();
-        for (duty, should) in roster.share_out() {
-            match roster.leases.get(duty) {
-                Some(lease) if lease.owner == me && should != me => {
-                    self.membership.release(*lease).await?
-                }
-                None if should == me => claims.push(duty),
-                _ => {}
+        let shares = roster.share_out();
+        for (duty, lease) in &roster.leases {
+            if lease.owner == me && shares.get(duty) != Some(&me) {
+                self.membership.release(*lease).await?;
             }
         }
+        let free = shares
+            .into_iter()
+            .filter(|(duty, should)| *should == me && !roster.leases.contains_key(duty));
+        let claims: Vec<_> = free.map(|(duty, _)| duty).collect();
         if !claims.is_empty() {
             self.membership.claim(&claims).await?;
             self.check_in().await?;
@@ -107,7 +111,8 @@ impl Keeper {
     /// Tells the workers which leases they have and keep. The others stop before they are released.
     async fn check_in(&self) -> Result<Roster, StoreError> {
         let (me, asked) = (self.membership.id(), Instant::now());
-        let roster = self.membership.check_in(&self.duties).await?;
+        let duties = self.duties.borrow().clone();
+        let roster = self.membership.check_in(&duties).await?;
         let (shares, mut held, mut elsewhere) =
             (roster.share_out(), BTreeMap::new(), BTreeMap::new());
         for (duty, lease) in &roster.leases {

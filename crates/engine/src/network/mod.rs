@@ -1,13 +1,14 @@
-//! The loops of one network: its follower, its backfill and its signal sources.
+//! The loops of one network: its follower, its backfill, its history and its signal sources.
 
+mod history;
 mod registration;
 mod standby;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use futures_util::future::{join, join_all};
+use futures_util::future::join_all;
 use prism_domain::{
-    internal::{Activity, Condition, NetworkSpec, Store},
+    internal::{Activity, Condition, NetworkSpec, Store, StoreIdentity},
     ports::{ChainSource, SignalSource, SourceFault, StoreError},
 };
 use tokio::{
@@ -15,7 +16,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub use self::registration::{ChainClaims, StartError, register, resolve};
+pub use self::registration::{ChainClaims, StartError, register, registration, resolve};
 use crate::{
     Backfill, Backoff, Callbacks, Follower, Inbox, NetworkMetrics, NetworkSettings, Pace, Progress,
     Tenure, Wiring, follow::supervise, pacing::Setbacks, progress::failure_condition,
@@ -30,6 +31,23 @@ const SOON: Duration = Duration::from_millis(600);
 const INTERIM: Duration = Duration::from_millis(500);
 /// For what no commit announces, such as a reindex.
 const CONTRACT_POLL: Duration = Duration::from_secs(2);
+const RESTORE_POLL: Duration = Duration::from_secs(2);
+
+/// What this instance's config was registered as, once it has been.
+type Registered = watch::Receiver<Option<NetworkSpec>>;
+
+async fn await_spec(mut registered: Registered) -> NetworkSpec {
+    let spec = registered.wait_for(Option::is_some).await.ok().and_then(|spec| spec.clone());
+    match spec {
+        Some(spec) => spec,
+        None => std::future::pending().await,
+    }
+}
+
+/// The node of a halted network may be on another chain altogether.
+fn may_fill(now: &Progress) -> bool {
+    now.position.is_some_and(|at| at.tip.is_some()) && now.follower.activity != Activity::Halted
+}
 
 /// A network and the adapters that serve it.
 #[derive(Clone)]
@@ -51,15 +69,41 @@ impl NetworkTask {
     /// Follows the chain whenever this instance has the lease, until it is dropped or meets
     /// something that only the operator can mend.
     pub async fn run(&self) -> Result<Infallible, StartError> {
-        let own = |store| async move {
-            let fenced = Self { store, ..self.clone() };
-            fenced.reset();
-            tokio::select! {
-                outcome = fenced.work() => outcome,
-                never = fenced.report() => match never {},
+        let registered = watch::Sender::new(None);
+        let own = |store| {
+            let registered = registered.subscribe();
+            async move {
+                let fenced = Self { store, ..self.clone() };
+                fenced.reset();
+                tokio::select! {
+                    never = fenced.work(registered) => never,
+                    never = fenced.report() => never,
+                }
             }
         };
-        self.tenure.serve(own, || self.stand_by()).await
+        tokio::select! {
+            outcome = self.keep_registered(&registered) => outcome,
+            never = self.tenure.serve(own, || self.stand_by(registered.subscribe())) => match never {},
+        }
+    }
+
+    /// Any instance applies its config, whether or not it follows the network. It does so once, so
+    /// that it undoes nothing that an operator does later, and again only after a restore.
+    async fn keep_registered(
+        &self,
+        registered: &watch::Sender<Option<NetworkSpec>>,
+    ) -> Result<Infallible, StartError> {
+        loop {
+            let (spec, store) = self.register().await?;
+            registered.send_replace(Some(spec));
+            self.committed.send_replace(());
+            loop {
+                sleep(RESTORE_POLL).await;
+                if self.store.identity().await.is_ok_and(|now| now != store) {
+                    break;
+                }
+            }
+        }
     }
 
     /// Forgets what an earlier owner had reached.
@@ -83,12 +127,17 @@ impl NetworkTask {
         }
     }
 
-    async fn work(&self) -> Result<Infallible, StartError> {
-        let (spec, inbox) = (self.register().await?, Arc::new(Inbox::default()));
+    async fn work(&self, registered: Registered) -> Infallible {
+        let (spec, inbox) = (await_spec(registered).await, Arc::new(Inbox::default()));
         let listen = |source| supervise(source, &inbox, self.progress.subscribe());
-        let others =
-            join(join_all(self.signals.iter().map(Arc::as_ref).map(listen)), self.backfill(&spec));
-        Ok(join(self.follow(&spec, inbox.clone()), others).await.0)
+        let signals = join_all(self.signals.iter().map(Arc::as_ref).map(listen));
+        tokio::join!(
+            self.follow(&spec, inbox.clone()),
+            signals,
+            self.backfill(&spec),
+            self.fill_history(&spec)
+        )
+        .0
     }
 
     /// Keeps the stored condition up to date.
@@ -102,20 +151,31 @@ impl NetworkTask {
         }
     }
 
-    async fn register(&self) -> Result<NetworkSpec, StartError> {
+    /// With the store that it was registered in.
+    async fn register(&self) -> Result<(NetworkSpec, StoreIdentity), StartError> {
         let mut retry = Backoff::default();
         loop {
-            let error =
-                match register(&self.network, &*self.source, &*self.store, &self.claims).await {
-                    Err(StartError::Source(error))
-                        if !matches!(error.fault, SourceFault::WrongChain { .. }) =>
-                    {
-                        error.into()
-                    }
-                    Err(StartError::Store(error @ StoreError::Unavailable(_))) => error.into(),
-                    outcome => return outcome,
-                };
-            self.publish(failure_condition(error, None), None);
+            let attempt = async {
+                let store = self.store.identity().await?;
+                Ok((
+                    register(&self.network, &*self.source, &*self.store, &self.claims).await?,
+                    store,
+                ))
+            };
+            let error = match attempt.await {
+                Err(StartError::Source(error))
+                    if !matches!(error.fault, SourceFault::WrongChain { .. }) =>
+                {
+                    error.into()
+                }
+                Err(StartError::Store(
+                    error @ (StoreError::Unavailable(_) | StoreError::Conflict),
+                )) => error.into(),
+                outcome => return outcome,
+            };
+            if self.tenure.lease().is_some() {
+                self.publish(failure_condition(error, None), None);
+            }
             sleep(retry.pause()).await;
         }
     }
@@ -172,24 +232,21 @@ impl NetworkTask {
 
     async fn backfill(&self, spec: &NetworkSpec) {
         let (source, store) = (self.source.clone(), self.store.chain(spec.chain_id));
-        let mut backfill =
-            Backfill::new(&self.network, spec.chain_id, source, store, self.metrics.clone());
+        let mut backfill = Backfill::new(&self.network, source, store, self.metrics.clone());
         let (mut committed, mut progress) = (self.committed.subscribe(), self.progress.subscribe());
-        while !self.network.contracts.is_empty() {
-            // The node of a halted network may be on another chain altogether.
-            let may_work = |now: &Progress| {
-                now.position.is_some_and(|at| at.tip.is_some())
-                    && now.follower.activity != Activity::Halted
-            };
-            let _ = progress.wait_for(may_work).await;
+        loop {
+            let _ = progress.wait_for(may_fill).await;
             committed.mark_unchanged();
             let had_work = backfill.step(timeout(CONTRACT_POLL, committed.changed())).await;
             let contracts = backfill.progress();
+            let has_none = contracts.is_empty();
             let is_news = self.progress.send_if_modified(|progress| {
                 std::mem::replace(&mut progress.contracts, contracts) != progress.contracts
             });
             if is_news {
                 self.committed.send_replace(());
+            } else if has_none {
+                sleep(CONTRACT_POLL).await;
             } else if !had_work {
                 let _ = timeout(CONTRACT_POLL, committed.changed()).await;
             }

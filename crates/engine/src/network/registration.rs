@@ -3,13 +3,13 @@
 use std::{collections::HashMap, sync::Arc};
 
 use prism_domain::{
-    ChainId, Epoch, Name,
-    internal::{NetworkRegistry, NetworkSpec, StoredNetwork},
+    BlockNumber, ChainId, Name,
+    internal::{ConfiguredStart, NetworkRegistry, NetworkSpec, Registration, StoredNetwork},
     ports::{ChainSource, SourceError, StoreError},
 };
 use tokio::sync::Mutex;
 
-use crate::{NetworkSettings, StartBlock};
+use crate::NetworkSettings;
 
 /// Why a network can't be followed.
 #[derive(Debug, thiserror::Error)]
@@ -32,18 +32,10 @@ pub async fn register(
     registry: &dyn NetworkRegistry,
     claims: &ChainClaims,
 ) -> Result<NetworkSpec, StartError> {
-    let spec = resolve(network, source, &registry.networks().await?, claims).await?;
-    let chain_id = spec.chain_id;
-    let registered = async {
-        registry.register(&spec).await?;
-        for contract in &network.contracts {
-            registry.chain(chain_id).schema.register_contract(&contract.definition, false).await?;
-        }
-        Ok(())
-    };
-    match registered.await {
+    let wanted = resolve(network, source, &registry.networks().await?, claims).await?;
+    match registry.register(&wanted).await {
         Err(StoreError::Refused(message)) => Err(StartError::Usage(message)),
-        outcome => Ok(outcome.map(|()| spec)?),
+        outcome => Ok(outcome.map(|()| wanted.spec)?),
     }
 }
 
@@ -53,7 +45,7 @@ pub async fn resolve(
     source: &dyn ChainSource,
     stored: &[StoredNetwork],
     claims: &ChainClaims,
-) -> Result<NetworkSpec, StartError> {
+) -> Result<Registration, StartError> {
     let name = &network.name;
     let stored_id =
         stored.iter().find(|stored| stored.spec.name == *name).map(|stored| stored.spec.chain_id);
@@ -70,34 +62,43 @@ pub async fn resolve(
             "networks `{owner}` and `{name}` are both chain {chain_id}; list both URLs under one `rpc`"
         )));
     }
-
-    let stored =
-        stored.iter().find(|stored| stored.spec.chain_id == chain_id).map(|stored| stored.position);
-    let start_block = match (network.start_block, stored) {
-        (StartBlock::At(number), Some(stored))
-            if stored.tip.is_some() || stored.epoch > Epoch(0) =>
-        {
-            if number != stored.start_block {
-                tracing::warn!(network = %name, "the start block {number} is ignored: this store began at {}", stored.start_block);
-            }
-            stored.start_block
-        }
-        (StartBlock::At(number), _) => number,
-        (StartBlock::Latest, Some(stored)) => stored.start_block,
-        (StartBlock::Latest, None) => {
+    let stored = stored.iter().find(|stored| stored.spec.chain_id == chain_id);
+    let latest = match (network.start_block, stored) {
+        (ConfiguredStart::Latest, None) => {
             source.head().await?.number.saturating_sub(network.trail(chain_id))
         }
+        _ => 0,
+    };
+    registration(network, chain_id, stored, latest)
+}
+
+/// What `network` asks of the store. `latest` is where one that isn't stored would begin.
+pub fn registration(
+    network: &NetworkSettings,
+    chain_id: ChainId,
+    stored: Option<&StoredNetwork>,
+    latest: BlockNumber,
+) -> Result<Registration, StartError> {
+    let name = &network.name;
+    if let Some(other) = network.checksummed_for.filter(|other| *other != chain_id) {
+        return Err(StartError::Usage(format!(
+            "network `{name}` is chain {chain_id}, and an address of its contracts has the checksum of \
+             chain {other}; check that it is meant for this chain, and write it in lower case"
+        )));
+    }
+    let start_block = match (network.start_block, stored) {
+        (ConfiguredStart::At(number), Some(stored)) if !stored.is_unused() => {
+            number.min(stored.position.history_from)
+        }
+        (ConfiguredStart::At(number), _) => number,
+        (ConfiguredStart::Latest, stored) => stored.map_or(latest, |it| it.position.history_from),
     };
     if let Some(end) = network.end_block.filter(|end| *end < start_block) {
         return Err(StartError::Usage(format!(
             "network `{name}` starts at block {start_block}, above its end block {end}; set `start_block` or --from"
         )));
     }
-    Ok(NetworkSpec {
-        name: name.clone(),
-        chain_id,
-        start_block,
-        index: network.index.clone(),
-        window_size: network.window_size,
-    })
+    let (index, window_size) = (network.index.clone(), network.window_size);
+    let spec = NetworkSpec { name: name.clone(), chain_id, start_block, index, window_size };
+    Ok(Registration { spec, start: network.start_block, contracts: network.contracts.clone() })
 }

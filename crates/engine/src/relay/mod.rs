@@ -177,7 +177,8 @@ impl RelayTask {
         Ok(page.map(|Page { position, cursor, backlog, .. }| Relayed {
             position,
             cursor,
-            idle: matches!(backlog, Backlog::Empty),
+            idle: matches!(backlog, Backlog::Empty | Backlog::Awaited),
+            owes_history: matches!(backlog, Backlog::Awaited),
         }))
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use prism_domain::{
     BlockNumber, ChainId, Message, Name,
-    internal::{Backlog, Composer, Cursor, Outbox, StoredBlock, Subscription, Watchlists},
+    internal::{Backlog, Composer, Cursor, Debt, Outbox, StoredBlock, Subscription, Watchlists},
     ports::{Sink, SinkError, StoreError},
 };
 use tokio::time::Instant;
@@ -53,7 +53,7 @@ impl Relay {
         Self { stream, network, chain_id, subscription, outbox, sink, page, accepted }
     }
 
-    /// Sends one reorg, one page of blocks or one finality notice. Safe to drop at any point.
+    /// Sends one reorg, one page of blocks or of history, or one finality notice. Safe to drop at any point.
     /// `None` until the network has come far enough for the stream to have a cursor.
     pub async fn step(&mut self) -> Result<Option<Relayed>, RelayError> {
         let Some(page) = self.outbox.read(&self.subscription, self.page).await? else {
@@ -68,8 +68,32 @@ impl Relay {
             chain_id: self.chain_id,
             max_bytes: self.sink.max_message_bytes(),
         };
+        let busy = Relayed { position, cursor, idle: false, owes_history: false };
         let moved = match page.backlog {
-            Backlog::Empty => return Ok(Some(Relayed { position, cursor, idle: true })),
+            Backlog::Empty => return Ok(Some(Relayed { idle: true, ..busy })),
+            Backlog::Awaited => {
+                let (idle, owes_history) = (true, true);
+                return Ok(Some(Relayed { position, cursor, idle, owes_history }));
+            }
+            Backlog::Debts(debts) => {
+                self.outbox.owe(cursor, &debts).await?;
+                return Ok(Some(busy));
+            }
+            Backlog::History { gap, blocks, owed, next_block } => {
+                let composer =
+                    Composer { scope: format!("{} {}", composer.scope, gap.0), ..composer };
+                let mut reached = owed.start;
+                let outcome = self.forward(&composer, &blocks, next_block, &mut reached).await;
+                if reached > owed.start {
+                    self.announce_again(&composer, &blocks, reached.min(cursor.next_final)).await?;
+                    self.outbox
+                        .owe(cursor, &[Debt { gap, blocks: Some(reached..owed.end) }])
+                        .await?;
+                }
+                outcome?;
+                self.accepted.clear();
+                return Ok(Some(busy));
+            }
             Backlog::Reorg(reorg, store) => {
                 let (is_sent, moved) = self.subscription.retract(cursor, &reorg);
                 if is_sent {
@@ -84,11 +108,6 @@ impl Relay {
             Backlog::Blocks { blocks, next_block } => {
                 let mut reached = cursor.next_block;
                 let outcome = self.forward(&composer, &blocks, next_block, &mut reached).await;
-                self.page = if reached == next_block {
-                    (self.page * 2).min(MAX_PAGE)
-                } else {
-                    self.page.div_ceil(2)
-                };
                 let moved = Cursor { next_block: reached, ..cursor };
                 if let Err(error) = outcome {
                     if moved != cursor {
@@ -101,7 +120,22 @@ impl Relay {
         };
         self.outbox.advance(cursor, moved).await?;
         self.accepted.clear();
-        Ok(Some(Relayed { position, cursor: moved, idle: false }))
+        Ok(Some(Relayed { cursor: moved, ..busy }))
+    }
+
+    /// The stream has called the blocks below `end` final, before these events of theirs were sent.
+    async fn announce_again(
+        &mut self,
+        composer: &Composer,
+        blocks: &[StoredBlock],
+        end: BlockNumber,
+    ) -> Result<(), SinkError> {
+        let announced = &blocks[..blocks.partition_point(|block| block.content.id.number < end)];
+        let newest = announced.chunk_by(|a, b| a.epoch == b.epoch).filter_map(<[_]>::last);
+        let notices = newest.filter(|_| self.subscription.notify_finalized);
+        let notices: Vec<_> =
+            notices.map(|it| composer.finalized(it.content.id, it.epoch)).collect();
+        self.send(&notices).await
     }
 
     /// Sends `blocks`, keeping `reached` at the first block that is not wholly accepted.
@@ -112,6 +146,9 @@ impl Relay {
         end: BlockNumber,
         reached: &mut BlockNumber,
     ) -> Result<(), RelayError> {
+        // It grows again only if all of this page goes out in time.
+        let grown = (self.page * 2).min(MAX_PAGE);
+        self.page = self.page.div_ceil(2);
         let (filter, mut watched) = (&self.subscription.filter, Watchlists::new());
         for row in blocks.iter().flat_map(|block| &block.content.rows) {
             filter.add_candidates(row, &mut watched);
@@ -134,7 +171,7 @@ impl Relay {
             }
         }
         self.send(&batch).await?;
-        *reached = end;
+        (*reached, self.page) = (end, grown);
         Ok(())
     }
 

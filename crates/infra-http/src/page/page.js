@@ -96,6 +96,13 @@ function drawChain(svg, network, blocks, reorgs) {
   svg.replaceChildren(...orphans, ...chain, finality);
 }
 
+/** @type {(table: Json) => string} */
+function covered({ first_block, last_block, start_block, blocks_left, seconds_left }) {
+  const whole = first_block === null ? "no block yet" : `${count(first_block)} to ${count(last_block)}`;
+  const time = seconds_left === null ? "" : `, about ${some(Math.ceil(seconds_left / 60), "minute")}`;
+  return blocks_left ? `${whole}; ${count(blocks_left)} more down to ${count(start_block)}${time}` : whole;
+}
+
 /** @type {(network: Json) => Promise<void>} */
 async function show(network) {
   const view = viewOf(network.name), part = (selector) => view.card.querySelector(selector);
@@ -128,6 +135,7 @@ async function show(network) {
     : [["None so far", "", ""]]);
   fill(".endpoints", network.endpoints.map((it) => [it.endpoint, it.fault ?? "healthy", it.fault ? "bad" : "good"]));
   fill(".streams", network.streams.map((it) => [`${it.name} (${it.delivery})`, `${some(it.lag, "block")} behind${it.error ? `: ${it.error}` : ""}`, it.error ? "bad" : "good"]));
+  fill(".coverage", network.coverage.map((it) => [it.name, covered(it), it.blocks_left ? "warn" : "muted"]));
   fill(".contracts", network.contracts.map((it) => [it.name, `up to ${count(it.block)}${it.undecoded_logs ? `, ${some(it.undecoded_logs, "log")} undecoded` : ""}`, "muted"]));
 }
 

@@ -6,11 +6,17 @@ use prism_domain::{
     ports::StoreError,
 };
 
+use sqlx::AssertSqlSafe;
+
 use super::PgChain;
 use crate::{
     copy::Copy,
     sql::{ReadColumn, Result, Tx, int, query},
 };
+
+/// As SQL, the first block whose transactions are counted on the chain `$1`.
+pub(super) const COUNTED_FROM: &str = "(SELECT coalesce(max(unfilled_end), 0) FROM gaps
+    WHERE chain_id = $1 AND name = 'accounts' AND NOT of_contract AND unfilled_end > first_block)";
 
 /// What some blocks add to `accounts`, and where the rows are that it is added to.
 ///
@@ -101,6 +107,29 @@ impl Additions {
 }
 
 impl PgChain {
+    /// Counts in `blocks`, which are older than all that are counted. The caller holds the network.
+    pub(super) async fn count_history(&self, tx: &mut Tx, blocks: &[BlockRows]) -> Result<()> {
+        let accounts = account_activity(blocks);
+        let each = |value: fn(&AccountActivity) -> u64| -> Vec<_> {
+            accounts.iter().map(|account| int(value(account))).collect()
+        };
+        query(
+            "INSERT INTO accounts AS a (chain_id, address, sent_count, received_count, first_block)
+             SELECT $1, * FROM unnest($2::bytea[], $3::bigint[], $4::bigint[], $5::bigint[])
+             ON CONFLICT (chain_id, address) DO UPDATE
+             SET sent_count = a.sent_count + excluded.sent_count, first_block = excluded.first_block,
+                 received_count = a.received_count + excluded.received_count",
+        )
+        .bind(self.id())
+        .bind(accounts.iter().map(|it| it.address.into_array()).collect::<Vec<_>>())
+        .bind(each(|it| it.sent))
+        .bind(each(|it| it.received))
+        .bind(each(|it| it.first_block))
+        .execute(&mut **tx)
+        .await?;
+        Ok(())
+    }
+
     /// Takes the orphaned transactions out of the counts, and drops accounts left with none.
     pub(super) async fn uncount_accounts(
         &self,
@@ -108,13 +137,13 @@ impl PgChain {
         fork_block: BlockNumber,
     ) -> Result<()> {
         // An upsert always goes through the index, where a join might scan every account.
-        let subtract = query(
+        let subtract = query(AssertSqlSafe(format!(
             "WITH corrected AS (
                  INSERT INTO accounts AS a (chain_id, address, sent_count, received_count, first_block)
                  SELECT $1, address, -sum(sent), -sum(received), min(block_number)
                  FROM transactions,
                       LATERAL (VALUES (from_address, 1, 0), (to_address, 0, 1)) party (address, sent, received)
-                 WHERE chain_id = $1 AND block_number > $2 AND address IS NOT NULL
+                 WHERE chain_id = $1 AND block_number > $2 AND block_number >= {COUNTED_FROM} AND address IS NOT NULL
                  GROUP BY address ORDER BY address
                  ON CONFLICT (chain_id, address) DO UPDATE
                  SET sent_count = a.sent_count + excluded.sent_count,
@@ -122,7 +151,7 @@ impl PgChain {
                  RETURNING address, first_block
              )
              SELECT address FROM corrected WHERE first_block > $2",
-        );
+        )));
         let rows = subtract.bind(self.id()).bind(int(fork_block)).fetch_all(&mut **tx).await?;
         let gone = rows.iter().map(|row| Ok(row.read::<Address>("address")?.into_array()));
         query("DELETE FROM accounts WHERE chain_id = $1 AND address = ANY($2)")

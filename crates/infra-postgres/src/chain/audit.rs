@@ -8,14 +8,21 @@ use prism_domain::{
 };
 use sqlx::AssertSqlSafe;
 
-use super::PgChain;
-use crate::sql::{ReadColumn, int, port, query};
+use super::{PgChain, accounts::COUNTED_FROM};
+use crate::{
+    networks::{lock_history, lock_network},
+    sql::{ReadColumn, int, port, query},
+};
 
 const COUNTS: &str =
     "address, sum(sent) AS sent, sum(received) AS received, min(block_number) AS first_block";
-const BY_ADDRESS: &str = "
-    FROM transactions, LATERAL (VALUES (from_address, 1, 0), (to_address, 0, 1)) party (address, sent, received)
-    WHERE chain_id = $1 AND address IS NOT NULL GROUP BY address";
+
+fn by_address() -> String {
+    format!(
+        "FROM transactions, LATERAL (VALUES (from_address, 1, 0), (to_address, 0, 1)) party (address, sent, received)
+         WHERE chain_id = $1 AND block_number >= {COUNTED_FROM} AND address IS NOT NULL GROUP BY address"
+    )
+}
 
 #[async_trait]
 impl ChainAudit for PgChain {
@@ -35,13 +42,14 @@ impl ChainAudit for PgChain {
         port(async {
             let mut tx = self.database.snapshot().await?;
             let select = query(AssertSqlSafe(format!(
-                "WITH counted AS (SELECT {COUNTS}, bool_or(block_number BETWEEN $2 AND $3) AS active {BY_ADDRESS})
+                "WITH counted AS (SELECT {COUNTS}, bool_or(block_number BETWEEN $2 AND $3) AS active {})
                  SELECT DISTINCT greatest(coalesce(c.first_block, a.first_block), 0) AS block_number
                  FROM counted c FULL JOIN (SELECT * FROM accounts WHERE chain_id = $1) a USING (address)
                  WHERE (c.sent, c.received, c.first_block)
                        IS DISTINCT FROM (a.sent_count, a.received_count, a.first_block)
                    AND c.active IS NOT false
                  ORDER BY 1",
+                by_address(),
             )));
             let select = select.bind(self.id()).bind(int(*range.start())).bind(int(*range.end()));
             select.fetch_all(&mut *tx).await?.iter().map(|row| row.read("block_number")).collect()
@@ -52,13 +60,13 @@ impl ChainAudit for PgChain {
     async fn recount_accounts(&self) -> Result<(), StoreError> {
         port(async {
             let mut tx = self.database.write().await?;
-            if crate::networks::lock_network(&mut tx, self.chain_id).await?.spec.index.has(ACCOUNTS)
-            {
+            lock_history(&mut tx, self.chain_id).await?;
+            if lock_network(&mut tx, self.chain_id).await?.spec.index.has(ACCOUNTS) {
                 query("DELETE FROM accounts WHERE chain_id = $1")
                     .bind(self.id())
                     .execute(&mut *tx)
                     .await?;
-                let insert = format!("INSERT INTO accounts SELECT $1, {COUNTS} {BY_ADDRESS}");
+                let insert = format!("INSERT INTO accounts SELECT $1, {COUNTS} {}", by_address());
                 query(AssertSqlSafe(insert)).bind(self.id()).execute(&mut *tx).await?;
             }
             Ok(tx.commit().await?)

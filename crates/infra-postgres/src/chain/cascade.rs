@@ -14,7 +14,8 @@ use sqlx::AssertSqlSafe;
 
 use super::{PgChain, coverage, repository::block_ref};
 use crate::{
-    networks::lock_network,
+    gaps,
+    networks::{lock_history, lock_network},
     reorg_log,
     sql::{ReadColumn, Result, Tx, int, port, query},
 };
@@ -33,7 +34,8 @@ impl ReorgCascadeDeleter for PgChain {
             // It is recorded in the name of the store, which has to be the present one.
             self.database.notice_restore().await?;
             let mut tx = self.database.write().await?;
-            let StoredNetwork { spec, position } = lock_network(&mut tx, self.chain_id).await?;
+            lock_history(&mut tx, self.chain_id).await?;
+            let StoredNetwork { spec, position, .. } = lock_network(&mut tx, self.chain_id).await?;
             let lowest = self.contracts.lowest_unfinal_block(&mut tx, &position).await?;
             let mut reorg =
                 plan_rollback(&position, fork_block, cause, lowest).ok_or(StoreError::Conflict)?;
@@ -55,6 +57,8 @@ impl ReorgCascadeDeleter for PgChain {
             let tip = tip.map(|tip| tip.number);
             coverage::restart_at(&mut tx, self.chain_id, tip.unwrap_or(spec.start_block), true)
                 .await?;
+            let next_block = tip.map_or(spec.start_block, |tip| tip + 1);
+            gaps::rewind(&mut tx, self.chain_id, fork_block, next_block).await?;
 
             let (mut seen, hashes) = (B256Set::default(), invalidated.into_iter().map(|it| it.2));
             reorg.invalidated_tx_hashes = hashes.filter(|hash| seen.insert(*hash)).collect();

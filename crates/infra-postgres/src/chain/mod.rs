@@ -4,6 +4,7 @@ mod accounts;
 mod audit;
 mod cascade;
 pub(crate) mod coverage;
+mod history;
 mod markers;
 mod partitions;
 mod repository;
@@ -41,6 +42,7 @@ impl PgChain {
             coverage: chain.contracts.clone(),
             schema: chain.contracts.clone(),
             contracts: chain.clone(),
+            history: chain.clone(),
             audit: chain,
         }
     }

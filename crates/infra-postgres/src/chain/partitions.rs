@@ -10,7 +10,10 @@ use prism_domain::{
 use sqlx::{AssertSqlSafe, raw_sql};
 
 use super::PgChain;
-use crate::sql::{ReadColumn, Result, Tx, int, query};
+use crate::{
+    networks::lock_network,
+    sql::{ReadColumn, Result, Tx, int, query},
+};
 
 /// The rows that the busiest table should have in a partition: about 100,000 Ethereum blocks.
 const TARGET_ROWS: u64 = 25_000_000;
@@ -61,6 +64,31 @@ impl PgChain {
             self.create(tx, from, (from.max(first_block) / width + 1) * width, !backfilling)
                 .await?;
         }
+    }
+
+    /// Creates the partitions that history needs, with their indexes, since building those later
+    /// would hold up new blocks.
+    pub(super) async fn cover_history(
+        &self,
+        segment: &Segment,
+        index: &IndexSettings,
+    ) -> Result<()> {
+        let first_block = segment.first().number;
+        let lowest =
+            || query("SELECT min(first_block) FROM partitions WHERE chain_id = $1").bind(self.id());
+        let covered: u64 =
+            lowest().fetch_one(&mut *self.database.snapshot().await?).await?.read_at(0)?;
+        if covered <= first_block {
+            return Ok(());
+        }
+        let mut tx = self.database.write().await?;
+        lock_network(&mut tx, self.chain_id).await?;
+        let end: u64 = lowest().fetch_one(&mut *tx).await?.read_at(0)?;
+        if first_block < end {
+            let width = width(index, segment.blocks(), None);
+            self.create(&mut tx, first_block / width * width, end, true).await?;
+        }
+        Ok(tx.commit().await?)
     }
 
     async fn create(&self, tx: &mut Tx, first: u64, end: u64, indexed: bool) -> Result<()> {

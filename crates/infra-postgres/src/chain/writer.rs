@@ -1,11 +1,12 @@
-use std::pin::pin;
+use std::{pin::pin, sync::Arc};
 
 use async_trait::async_trait;
 use futures_util::future::poll_immediate;
 use prism_domain::{
-    Address, BlockRef,
+    Address, BlockRef, BlockRows,
     internal::{
-        ACCOUNTS, BlockWriter, ContractBatch, ContractWriter, IndexSettings, Segment, StoredNetwork,
+        ACCOUNTS, ChainWriter, ContractBatch, ContractWriter, IndexSettings, Segment,
+        StoredNetwork, Table,
     },
     ports::StoreError,
 };
@@ -14,7 +15,7 @@ use tokio::{sync::MutexGuard, task::coop::unconstrained};
 use super::{PgChain, accounts::Additions, partitions::Due};
 use crate::{
     copy::shared,
-    networks::{lock_network, read_network},
+    networks::lock_network,
     sql::{Result, Tx, int, query},
 };
 
@@ -41,7 +42,18 @@ impl PgChain {
         index: &IndexSettings,
     ) -> Result<Additions> {
         let blocks = segment.blocks();
-        for table in index.tables() {
+        self.copy_rows(tx, blocks, index, index.tables().collect()).await?;
+        Additions::find(tx, self.chain_id, if index.has(ACCOUNTS) { blocks } else { &[] }).await
+    }
+
+    pub(super) async fn copy_rows(
+        &self,
+        tx: &mut Tx,
+        blocks: &[BlockRows],
+        index: &IndexSettings,
+        tables: Vec<&Arc<Table>>,
+    ) -> Result<()> {
+        for table in tables {
             let Some(first) = blocks.iter().position(|it| index.count(table, it) > 0) else {
                 continue;
             };
@@ -53,7 +65,7 @@ impl PgChain {
             }
             copy.finish().await?;
         }
-        Additions::find(tx, self.chain_id, if index.has(ACCOUNTS) { blocks } else { &[] }).await
+        Ok(())
     }
 
     /// Begins a transaction, and waits for the append before this one. Meanwhile it
@@ -61,6 +73,7 @@ impl PgChain {
     async fn take_turn(
         &self,
         segment: &Segment,
+        index: &IndexSettings,
     ) -> Result<(Tx, MutexGuard<'_, Vec<Address>>, Option<Additions>)> {
         // It joins the queue before anything else, so that turns come in the order of calling.
         let mut turn = pin!(unconstrained(self.turn.lock()));
@@ -75,17 +88,24 @@ impl PgChain {
             if partition.fetch_optional(&mut *tx).await?.is_none() {
                 return Ok(None);
             }
-            let index = read_network(&mut tx, self.chain_id).await?.spec.index;
-            self.load(&mut tx, segment, &index).await.map(Some)
+            self.load(&mut tx, segment, index).await.map(Some)
         };
         let (turn, loaded) = tokio::join!(turn, load);
         Ok((tx, turn, loaded?))
     }
 
-    async fn write_segment(&self, segment: &Segment, batch: Option<&ContractBatch>) -> Result<()> {
-        let (mut tx, mut turn, loaded) = self.take_turn(segment).await?;
-        let StoredNetwork { spec, position } = lock_network(&mut tx, self.chain_id).await?;
-        if !segment.continues(&position) || batch.is_some_and(|it| it.epoch != position.epoch) {
+    async fn write_segment(
+        &self,
+        segment: &Segment,
+        index: &IndexSettings,
+        batch: Option<&ContractBatch>,
+    ) -> Result<()> {
+        let (mut tx, mut turn, loaded) = self.take_turn(segment, index).await?;
+        let StoredNetwork { spec, position, .. } = lock_network(&mut tx, self.chain_id).await?;
+        if !segment.continues(&position)
+            || spec.index != *index
+            || batch.is_some_and(|it| it.epoch != position.epoch)
+        {
             return Err(StoreError::Conflict.into());
         }
         let tip = segment.tip();
@@ -112,9 +132,14 @@ impl PgChain {
 }
 
 #[async_trait]
-impl BlockWriter for PgChain {
-    async fn append(&self, segment: &Segment) -> Result<(), StoreError> {
-        Ok(self.write_segment(segment, None).await?)
+impl ChainWriter for PgChain {
+    async fn append(
+        &self,
+        segment: &Segment,
+        index: &IndexSettings,
+        batch: Option<&ContractBatch>,
+    ) -> Result<(), StoreError> {
+        Ok(self.write_segment(segment, index, batch).await?)
     }
 }
 
@@ -122,13 +147,5 @@ impl BlockWriter for PgChain {
 impl ContractWriter for PgChain {
     async fn commit(&self, batch: &ContractBatch) -> Result<(), StoreError> {
         Ok(self.contracts.commit(batch).await?)
-    }
-
-    async fn append_with(
-        &self,
-        segment: &Segment,
-        batch: &ContractBatch,
-    ) -> Result<(), StoreError> {
-        Ok(self.write_segment(segment, Some(batch)).await?)
     }
 }

@@ -28,7 +28,7 @@ impl PgContracts {
     }
 
     /// Checks the batch's blocks against the stored hashes, and stores those that have none.
-    async fn tie_to_blocks(
+    pub(super) async fn tie_to_blocks(
         &self,
         tx: &mut Tx,
         batch: &ContractBatch,
@@ -84,35 +84,16 @@ impl PgContracts {
 
     /// The caller holds the network's lock, and has checked the epoch.
     pub(crate) async fn store(&self, tx: &mut Tx, batch: &ContractBatch) -> Result<()> {
-        let mut tables = BTreeMap::<_, Vec<_>>::new();
-        for block in &batch.blocks {
-            for row in &block.rows {
-                tables
-                    .entry((&row.table.name, row.table.contract()))
-                    .or_default()
-                    .push((block, row));
-            }
-        }
-        let events = tables.iter().filter(|((_, contract), _)| contract.is_some());
-        let (names, last_blocks): (Vec<_>, Vec<_>) = events
-            .filter_map(|((name, _), rows)| Some((name.as_str(), int(rows.last()?.0.id.number))))
-            .unzip();
         let each = |number: fn(&BatchPart) -> u64| -> Vec<_> {
             batch.parts.iter().map(|part| int(number(part))).collect()
         };
         let advance = query(
-            "WITH reached AS (
-                 INSERT INTO event_tables SELECT $1, * FROM unnest($2::text[], $3::bigint[])
-                 ON CONFLICT (chain_id, name) DO UPDATE SET last_block = excluded.last_block
-             )
-             UPDATE contracts c SET next_block = last + 1, undecoded_logs = undecoded_logs + undecoded
-             FROM unnest($4::text[], $5::bigint[], $6::bigint[], $7::bigint[], $8::bigint[])
+            "UPDATE contracts c SET next_block = last + 1, undecoded_logs = undecoded_logs + undecoded
+             FROM unnest($2::text[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[])
                   part (name, generation, first, last, undecoded)
              WHERE (c.name, c.generation, next_block, chain_id) = (part.name, part.generation, first, $1)",
         )
         .bind(self.id())
-        .bind(names)
-        .bind(last_blocks)
         .bind(batch.parts.iter().map(|part| part.contract.name.as_str()).collect::<Vec<_>>())
         .bind(each(|part| part.generation.0))
         .bind(each(|part| *part.range.start()))
@@ -121,21 +102,52 @@ impl PgContracts {
         if advance.execute(&mut **tx).await?.rows_affected() != batch.parts.len() as u64 {
             return Err(StoreError::Conflict.into());
         }
+        self.copy_rows(tx, batch).await?;
+        self.note_reach(tx, batch).await?;
+        for part in batch.parts.iter().filter(|part| !part.children.is_empty()) {
+            let mut copy = Copy::start(tx, "factory_children").await?;
+            for (&child, &block) in &part.children {
+                let name = part.contract.name.to_string();
+                copy.plain_row(&[self.chain_id.0.into(), name.into(), child.into(), block.into()]);
+            }
+            copy.finish().await?;
+        }
+        Ok(())
+    }
 
+    /// Notes how high the rows of each event's table go.
+    pub(super) async fn note_reach(&self, tx: &mut Tx, batch: &ContractBatch) -> Result<()> {
+        let mut last_blocks = BTreeMap::new();
+        for block in &batch.blocks {
+            let events = block.rows.iter().filter(|row| row.table.contract().is_some());
+            last_blocks.extend(events.map(|row| (row.table.name.as_str(), int(block.id.number))));
+        }
+        if last_blocks.is_empty() {
+            return Ok(());
+        }
+        let (names, last_blocks): (Vec<_>, Vec<_>) = last_blocks.into_iter().unzip();
+        let upsert = query(
+            "INSERT INTO event_tables AS t SELECT $1, * FROM unnest($2::text[], $3::bigint[])
+             ON CONFLICT (chain_id, name) DO UPDATE SET last_block = greatest(t.last_block, excluded.last_block)",
+        );
+        upsert.bind(self.id()).bind(names).bind(last_blocks).execute(&mut **tx).await?;
+        Ok(())
+    }
+
+    pub(super) async fn copy_rows(&self, tx: &mut Tx, batch: &ContractBatch) -> Result<()> {
+        let mut tables = BTreeMap::<_, Vec<_>>::new();
+        for block in &batch.blocks {
+            for row in &block.rows {
+                let key = (&row.table.name, row.table.contract());
+                tables.entry(key).or_default().push((block, row));
+            }
+        }
         for rows in tables.values() {
             let mut copy = self.database.copy_into(tx, &rows[0].1.table).await?;
             for (block, row) in rows {
                 let shared = shared(self.chain_id, block.id.number, block.timestamp);
                 copy.row(&shared, &row.table.columns, &row.cells);
                 copy.send().await?;
-            }
-            copy.finish().await?;
-        }
-        for part in batch.parts.iter().filter(|part| !part.children.is_empty()) {
-            let mut copy = Copy::start(tx, "factory_children").await?;
-            for (&child, &block) in &part.children {
-                let name = part.contract.name.to_string();
-                copy.plain_row(&[self.chain_id.0.into(), name.into(), child.into(), block.into()]);
             }
             copy.finish().await?;
         }

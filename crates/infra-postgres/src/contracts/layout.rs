@@ -17,8 +17,9 @@ fn columns(event: &Table) -> impl Iterator<Item = (&str, &str)> {
     SHARED_COLUMNS.into_iter().chain(own)
 }
 
-fn declaration((name, sql_type): (&str, &str)) -> String {
-    let constraint = if name == "block_time" { "" } else { " NOT NULL" };
+fn declaration(event: &Table, (name, sql_type): (&str, &str)) -> String {
+    let is_nullable = event.columns.iter().any(|it| it.name == name && it.is_nullable);
+    let constraint = if is_nullable || name == "block_time" { "" } else { " NOT NULL" };
     format!("{} {sql_type}{constraint}", quoted(name))
 }
 
@@ -51,6 +52,11 @@ impl StoredTable {
         let columns = rows.iter().map(|row| Ok((row.read("name")?, row.read("type")?)));
         let columns: Vec<_> = columns.collect::<Result<_>>()?;
         Ok((!columns.is_empty()).then(|| Self { name: name.to_owned(), sql, columns }))
+    }
+
+    pub(super) fn has_columns_of(&self, event: &Table) -> bool {
+        columns(event).count() == self.columns.len()
+            && columns(event).all(|wanted| self.columns.iter().any(|it| (&*it.0, &*it.1) == wanted))
     }
 
     /// The look-up indexes that prism may have built.
@@ -98,7 +104,7 @@ impl Changes {
         self.statements.push(format!(
             "CREATE TABLE {} ({}, CONSTRAINT {} PRIMARY KEY (chain_id, {}))",
             database.sql_name(event),
-            columns(event).map(declaration).collect::<Vec<_>>().join(", "),
+            columns(event).map(|it| declaration(event, it)).collect::<Vec<_>>().join(", "),
             quoted(&index_name(&event.name, "")),
             event.key().join(", "),
         ));
@@ -144,8 +150,14 @@ impl Changes {
         }
         for column in columns(event) {
             if !table.columns.iter().any(|(name, _)| name == column.0) {
-                self.statements.push(format!("ALTER TABLE {sql} ADD {}", declaration(column)));
+                self.statements
+                    .push(format!("ALTER TABLE {sql} ADD {}", declaration(event, column)));
             }
+        }
+        // It may have been a parameter's.
+        for column in event.columns.iter().filter(|column| column.is_nullable) {
+            self.statements
+                .push(format!("ALTER TABLE {sql} ALTER {} DROP NOT NULL", quoted(&column.name)));
         }
         Ok(())
     }

@@ -25,7 +25,8 @@ impl PgContracts {
         let rewind = query(
             "WITH children AS (
                  DELETE FROM factory_children
-                 WHERE contract = ANY(ARRAY(SELECT name FROM contracts WHERE chain_id = $1)) AND block_number > $2
+                 WHERE contract = ANY(ARRAY(SELECT name FROM contracts WHERE chain_id = $1))
+                   AND chain_id = $1 AND block_number > $2
              ), undecoded AS MATERIALIZED (
                  SELECT contract, count(*) FROM raw_logs
                  WHERE chain_id = $1 AND block_number > $2 AND NOT decoded GROUP BY contract

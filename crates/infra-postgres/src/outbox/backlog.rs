@@ -21,15 +21,14 @@ use crate::{
 pub(super) const KNOWN_BLOCKS: &str = "(SELECT chain_id, block_number, block_hash, block_time FROM blocks UNION ALL SELECT * FROM event_blocks) known";
 
 impl PgOutbox {
-    pub(super) async fn backlog(
+    /// What goes before any block: a reorg, or news of finality.
+    pub(super) async fn notice(
         &self,
         tx: &mut Tx,
         subscription: &Subscription,
         position: &Position,
         cursor: Cursor,
-        ready: Option<Range<BlockNumber>>,
-        blocks: u64,
-    ) -> Result<Backlog> {
+    ) -> Result<Option<Backlog>> {
         if cursor.epoch < position.epoch {
             let settled = cursor.epoch < position.settled_epoch;
             let reorg = if settled {
@@ -37,7 +36,9 @@ impl PgOutbox {
             } else {
                 None
             };
-            return Ok(reorg.map_or(Backlog::Empty, |(reorg, store)| Backlog::Reorg(reorg, store)));
+            return Ok(Some(
+                reorg.map_or(Backlog::Empty, |(reorg, store)| Backlog::Reorg(reorg, store)),
+            ));
         }
         // Before the blocks, which may never run out.
         let announceable = position.finalized.min(cursor.next_block.checked_sub(1));
@@ -46,21 +47,24 @@ impl PgOutbox {
             && let Some((block, epoch)) =
                 self.end_of_first_epoch(tx, cursor.next_final..last + 1).await?
         {
-            return Ok(Backlog::Finalized(block, epoch));
+            return Ok(Some(Backlog::Finalized(block, epoch)));
         }
+        Ok(None)
+    }
 
-        let ready = ready.map(|ready| ready.start.max(cursor.next_block)..ready.end);
-        let Some(mut range) = ready.filter(|range| !range.is_empty()) else {
-            return Ok(Backlog::Empty);
-        };
-        let tables = reaching(tx, self.chain_id, &subscription.tables, range.start).await?;
+    /// The first blocks of `range` that have rows in `tables`, and the range that was read.
+    pub(super) async fn page(
+        &self,
+        tx: &mut Tx,
+        tables: &[Arc<Table>],
+        mut range: Range<BlockNumber>,
+        blocks: u64,
+    ) -> Result<(Vec<StoredBlock>, Range<BlockNumber>)> {
+        let tables = reaching(tx, self.chain_id, tables, range.start).await?;
         if range.end - range.start > 1 {
             range.end = self.page_end(tx, &tables, &range, blocks).await?;
         }
-        Ok(Backlog::Blocks {
-            blocks: self.blocks(tx, &tables, &range).await?,
-            next_block: range.end,
-        })
+        Ok((self.blocks(tx, &tables, &range).await?, range))
     }
 
     async fn blocks(

@@ -1,6 +1,7 @@
 //! Stream cursors. The tables that they point into are the outbox.
 
 mod backlog;
+mod debts;
 mod page_size;
 
 use std::sync::Arc;
@@ -9,8 +10,8 @@ use async_trait::async_trait;
 use prism_domain::{
     Address, BlockNumber, ChainId, Name, Position,
     internal::{
-        Cursor, Delivery, Outbox, Page, StoreIdentity, StreamRegistry, StreamStart, StreamStatus,
-        Subscription, Watchlists,
+        Backlog, Cursor, Debt, Delivery, Outbox, Page, StoreIdentity, StreamRegistry, StreamStart,
+        StreamStatus, Subscription, Watchlists,
     },
     ports::StoreError,
 };
@@ -18,7 +19,6 @@ use sqlx::postgres::PgRow;
 
 use crate::{
     Database,
-    contracts::read_checkpoints,
     networks::read_network,
     restore::read_identity,
     sql::{ReadColumn, Result, Statement, int, port, query},
@@ -68,8 +68,8 @@ impl PgOutbox {
             (StreamStart::Latest, None) => return Ok(false),
         };
         let insert = self.keyed(
-            "INSERT INTO stream_cursors (stream, chain_id, delivery, epoch, next_block, first_block, next_final, store_from)
-             VALUES ($1, $2, $3, $4, $5, $6, $5, $5)
+            "INSERT INTO stream_cursors (stream, chain_id, delivery, epoch, next_block, first_block, next_final, store_from, last_gap)
+             VALUES ($1, $2, $3, $4, $5, $6, $5, $5, (SELECT coalesce(max(id), 0) FROM gaps WHERE chain_id = $2))
              ON CONFLICT (stream, chain_id) DO UPDATE SET delivery = $3",
         );
         let insert = insert.bind(subscription.delivery.as_str()).bind(int(position.epoch.0));
@@ -94,7 +94,8 @@ impl Outbox for PgOutbox {
                     self.database.notice_restore().await?;
                     continue;
                 };
-                let position = read_network(&mut tx, self.chain_id).await?.position;
+                let network = read_network(&mut tx, self.chain_id).await?;
+                let position = network.position;
                 let select = self.keyed(
                     "SELECT * FROM stream_cursors WHERE stream = $1 AND chain_id = $2 AND delivery = $3",
                 );
@@ -102,14 +103,18 @@ impl Outbox for PgOutbox {
                     select.bind(subscription.delivery.as_str()).fetch_optional(&mut *tx).await?
                 {
                     let cursor = cursor(&row)?;
-                    let has_events = subscription.tables.iter().any(|it| it.contract().is_some());
-                    let checkpoints = if has_events { read_checkpoints(&mut tx, self.chain_id).await? } else { Vec::new() };
-                    let ready = subscription.ready(&position, &checkpoints);
+                    let checkpoints = match subscription.has_contracts() {
+                        true => self.database.checkpoints(&mut tx, self.chain_id).await?,
+                        false => Vec::new(),
+                    };
+                    let ready = subscription.ready(&network, &checkpoints);
                     let first_stored = ready.as_ref().map_or(cursor.next_block, |it| it.whole_from);
                     let store_from = cursor.store_from.max(first_stored);
-                    let ready = ready.map(|it| it.blocks);
-                    let backlog =
-                        self.backlog(&mut tx, subscription, &position, cursor, ready, blocks).await?;
+                    let backlog = match (self.notice(&mut tx, subscription, &position, cursor).await?, ready) {
+                        (Some(notice), _) => notice,
+                        (None, Some(ready)) => self.rows(&mut tx, &ready, cursor, row.read("last_gap")?, blocks).await?,
+                        (None, None) => Backlog::Empty,
+                    };
                     return Ok(Some(Page { store, store_from, position, cursor, backlog }));
                 }
                 drop(tx);
@@ -159,8 +164,16 @@ impl Outbox for PgOutbox {
 
     async fn advance(&self, from: Cursor, to: Cursor) -> Result<(), StoreError> {
         let mut update = self.keyed(
-            "UPDATE stream_cursors SET epoch = $7, next_block = $8, next_final = $9, store_from = $10, failures = 0, error = NULL
-             WHERE stream = $1 AND chain_id = $2 AND (replays, epoch, next_block, next_final) = ($3, $4, $5, $6)",
+            // What the cursor goes back over is sent whole, so it is no longer owed.
+            "WITH moved AS (
+                 UPDATE stream_cursors SET epoch = $7, next_block = $8, next_final = $9, store_from = $10, failures = 0, error = NULL
+                 WHERE stream = $1 AND chain_id = $2 AND (replays, epoch, next_block, next_final) = ($3, $4, $5, $6)
+                 RETURNING stream
+             ), debts AS (
+                 UPDATE stream_debts SET end_block = $8 WHERE $8 < $5 AND stream = (TABLE moved) AND end_block > $8
+                   AND gap IN (SELECT id FROM gaps WHERE chain_id = $2)
+             )
+             TABLE moved",
         );
         for value in [
             from.replays,
@@ -177,6 +190,10 @@ impl Outbox for PgOutbox {
         Ok(self.database.execute_or_conflict(update).await?)
     }
 
+    async fn owe(&self, cursor: Cursor, debts: &[Debt]) -> Result<(), StoreError> {
+        Ok(self.record_debts(cursor, debts).await?)
+    }
+
     async fn note_failure(&self, reason: &str) -> Result<(), StoreError> {
         let update = self.keyed("UPDATE stream_cursors SET failures = failures + 1, error = $3 WHERE stream = $1 AND chain_id = $2");
         Ok(self.database.execute(update.bind(reason.replace('\0', ""))).await?)
@@ -184,7 +201,11 @@ impl Outbox for PgOutbox {
 
     async fn replay(&self, block: BlockNumber) -> Result<(), StoreError> {
         let update = self.keyed(
-            "UPDATE stream_cursors
+            "WITH debts AS (
+                 UPDATE stream_debts SET end_block = $3
+                 WHERE stream = $1 AND end_block > $3 AND gap IN (SELECT id FROM gaps WHERE chain_id = $2)
+             )
+             UPDATE stream_cursors
              SET next_block = $3, first_block = least(first_block, $3), next_final = least(next_final, $3),
                  store_from = least(store_from, $3), replays = replays + 1
              WHERE stream = $1 AND chain_id = $2",
@@ -207,7 +228,9 @@ impl StreamRegistry for Database {
         port(async {
             let select = query(
                 "SELECT c.*, name, greatest(0, CASE delivery WHEN $1 THEN finalized_block ELSE tip_block END
-                                               + 1 - greatest(next_block, start_block)) AS lag
+                                               + 1 - greatest(next_block, start_block)) AS lag,
+                        (SELECT coalesce(sum(d.end_block - d.next_block), 0)::bigint FROM stream_debts d JOIN gaps g ON id = gap
+                         WHERE (d.stream, g.chain_id) = (c.stream, c.chain_id) AND d.end_block > d.next_block) AS history
                  FROM stream_cursors c JOIN networks USING (chain_id) ORDER BY stream, name",
             );
             let rows = select.bind(Delivery::Finalized.as_str()).fetch_all(&mut *self.snapshot().await?).await?;
@@ -218,6 +241,7 @@ impl StreamRegistry for Database {
                     delivery: row.read("delivery")?,
                     cursor: cursor(row)?,
                     lag: row.read("lag")?,
+                    history: row.read("history")?,
                     failures: row.read("failures")?,
                     error: row.read("error")?,
                 })

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, sync::atomic::Ordering};
 
 use alloy_primitives::map::B256Set;
 use prism_domain::{
-    Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header, ports::SourceFault,
+    Address, Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header, TxHash, ports::SourceFault,
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -170,6 +170,18 @@ impl Endpoint {
         }
         let block = rules.assemble(&body, self.receipts(&body, rules).await?.0, own_logs)?;
         rules.check_bloom(&body, &block.logs).map(|()| block)
+    }
+
+    /// From the block itself, since nodes keep no index of old transactions.
+    pub(crate) async fn senders(
+        &self,
+        block: BlockRef,
+    ) -> Result<Vec<(TxHash, Option<Address>)>, SourceFault> {
+        let body: Body = self.block_at(block.number, true, HEAVY).await?;
+        match body.hash == block.hash {
+            true => Ok(body.transactions().iter().map(|tx| (tx.hash, tx.from)).collect()),
+            false => Err(SourceFault::Missing(format!("block {block}"))),
+        }
     }
 
     async fn block_logs(&self, block: &Body, record: Record) -> Result<Vec<WireLog>, SourceFault> {

@@ -41,7 +41,7 @@ pub struct SimBlock {
 #[derive(Debug)]
 pub(crate) struct RenderedLog {
     pub address: Address,
-    pub topic0: Option<B256>,
+    pub topics: Vec<B256>,
     pub json: String,
 }
 
@@ -109,7 +109,7 @@ impl SimBlock {
             .flatten();
         let logs = logs.map(|log| RenderedLog {
             address: field(&log["address"]).unwrap_or_default(),
-            topic0: field(&log["topics"][0]),
+            topics: log["topics"].as_array().into_iter().flatten().filter_map(field).collect(),
             json: log.to_string(),
         });
         Self {

@@ -78,14 +78,16 @@ fn logs(chain: &SimChain, filter: &Value) -> Result<String, Refusal> {
             .ok_or((-32000, "unknown block"))?,
         None => bound("fromBlock")..=bound("toBlock").min(chain.head().number),
     };
-    let (addresses, topics) =
-        (one_or_many::<Address>(&filter["address"]), one_or_many::<B256>(&filter["topics"][0]));
+    let addresses = one_or_many::<Address>(&filter["address"]);
+    let topics = [0, 1, 2, 3].map(|at| (at, one_or_many::<B256>(&filter["topics"][at])));
     let matching = range
         .filter_map(|number| chain.block(number))
         .flat_map(|block| &block.logs)
         .filter(|log| {
             (addresses.is_empty() || addresses.contains(&log.address))
-                && (topics.is_empty() || log.topic0.is_some_and(|topic| topics.contains(&topic)))
+                && topics.iter().all(|(at, allowed)| {
+                    allowed.is_empty() || log.topics.get(*at).is_some_and(|it| allowed.contains(it))
+                })
         });
     Ok(format!("[{}]", matching.map(|log| log.json.as_str()).collect::<Vec<_>>().join(",")))
 }

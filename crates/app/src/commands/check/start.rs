@@ -63,8 +63,7 @@ impl Start {
 
     /// A database that doesn't answer has had its own line.
     pub(super) async fn lock_shortage(&self, network: &Network) -> Option<String> {
-        let tables: Vec<_> =
-            network.contracts.iter().flat_map(|it| it.definition.tables()).collect();
+        let tables: Vec<_> = network.contracts.iter().flat_map(|it| it.tables()).collect();
         self.storage.as_ref()?.database.lock_shortage(&tables).await.ok()?
     }
 
@@ -74,10 +73,9 @@ impl Start {
         network: &Network,
         source: &dyn ChainSource,
     ) -> Result<(), Error> {
-        let spec = resolve(network, source, &self.networks, &self.claims).await?;
+        let wanted = resolve(network, source, &self.networks, &self.claims).await?;
         let Some(Storage { database, .. }) = &self.storage else { return Ok(()) };
-        let contracts: Vec<_> = network.contracts.iter().map(|it| &*it.definition).collect();
-        match database.preflight(&spec, &contracts).await {
+        match database.preflight(&wanted, false).await {
             Err(StoreError::Refused(message)) => Err(Error::Usage(message)),
             outcome => Ok(outcome?),
         }

@@ -8,10 +8,13 @@ use std::{
 
 use prism_domain::{
     BlockNumber, ChainId, FinalityTag, Header, Position,
-    internal::{Checkpoint, Children, ContractBatch, Finality, first_to_confirm},
+    internal::{
+        BatchPart, Checkpoint, Children, ConfiguredStart, Contract, ContractBatch, Finality,
+        first_to_confirm,
+    },
     ports::{ChainSource, SourceError, SourceFault},
 };
-use prism_engine::{Fetched, Need, Span, StartBlock, Tracked, fetch_batch, group, patiently};
+use prism_engine::{Fetched, Need, Span, fetch_batch, group, patiently};
 use prism_infra_rpc::Findings;
 
 use super::estimate::Workload;
@@ -36,7 +39,7 @@ pub(super) struct Stored {
 }
 
 /// A contract, its first missing block and its children so far.
-type Member = (Tracked, BlockNumber, Arc<Children>);
+type Member = (Arc<Contract>, BlockNumber, Arc<Children>);
 
 pub(super) struct Trial<'a> {
     pub network: &'a Network,
@@ -53,8 +56,8 @@ impl Trial<'_> {
         let last = head.number.min(self.network.end_block.unwrap_or(u64::MAX));
         let start = match (self.stored.position, self.network.start_block) {
             (Some(position), _) if position.tip.is_some() => position.start_block,
-            (_, StartBlock::At(number)) => number,
-            (_, StartBlock::Latest) => head.number,
+            (_, ConfiguredStart::At(number)) => number,
+            (_, ConfiguredStart::Latest) => head.number,
         };
         let tip = self.stored.position.and_then(|position| position.tip);
         let next = tip.map_or(start, |tip| tip.number + 1);
@@ -91,22 +94,28 @@ impl Trial<'_> {
         (position.start_block, position.head, position.finalized) =
             (start, Some(head.number), finalized);
         let mut members = Vec::new();
-        for tracked in self.network.contracts.iter().map(|it| Tracked::new(it, chain_id)) {
-            let start = tracked.contract.start_block.unwrap_or(start);
-            let from =
-                tracked.checkpoint(&self.stored.checkpoints).map_or(start, |it| it.next_block);
+        let trails = |contract: &Contract| contract.safe_distance.on(chain_id) > 0;
+        for contract in &self.network.contracts {
+            let start = contract.start_block.unwrap_or(start);
+            // One that has changed may lack rows in any block.
+            let stored = Checkpoint::find(&self.stored.checkpoints, &contract.name);
+            let stored = stored.filter(|it| {
+                it.fingerprint == contract.digest() || contract.has_summary(&it.fingerprint)
+            });
+            let from = stored.map_or(start, |it| it.next_block);
             // One that is level with whole blocks gets its logs from their receipts.
-            if !self.network.index.needs_bodies() || from < next || tracked.distance > 0 {
-                members.push((tracked, from.min(last), Arc::default()));
+            let needs_logs = !self.network.index.needs_bodies() || from < next || trails(contract);
+            if needs_logs && contract.end_block.is_none_or(|end| from <= end) {
+                members.push((contract.clone(), from.min(last), Arc::default()));
             }
         }
-        let need = |(it, from, none): &Member| Need::new(&it.contract, none, *from..last + 1);
+        let need = |(it, from, none): &Member| Need::new(it, none, *from..last + 1);
         for (blocks, group) in group(&members.iter().map(need).collect::<Vec<_>>()) {
             let mut group: Vec<_> = group.iter().map(|at| members[*at].clone()).collect();
             work.log_calls +=
                 self.backfill(&mut group, blocks.start, last, &position, started).await?;
             let (_, calls) = self.logs(&group, last..=last, &position).await?;
-            if !self.network.index.needs_bodies() || group.iter().any(|it| it.0.distance > 0) {
+            if !self.network.index.needs_bodies() || group.iter().any(|it| trails(&it.0)) {
                 work.log_calls_at_the_head += calls;
             }
             served.push(logs_of(&group, blocks.start));
@@ -175,7 +184,7 @@ impl Trial<'_> {
             ranges.push((fetched.batch.range().end() + 1 - next, calls));
             next = fetched.batch.range().end() + 1;
             for part in fetched.batch.parts {
-                let member = group.iter_mut().find(|it| it.0.contract.name == part.contract.name);
+                let member = group.iter_mut().find(|it| it.0.name == part.contract.name);
                 member.into_iter().for_each(|it| Arc::make_mut(&mut it.2).extend(&part.children));
             }
         }
@@ -198,7 +207,9 @@ impl Trial<'_> {
     ) -> Result<(Fetched, u64), Failed> {
         let ((first, last), before) = (range.into_inner(), (self.findings)().calls);
         let parts = group.iter().filter(|(_, from, _)| *from <= last);
-        let parts = parts.map(|(it, from, children)| it.trial(first.max(*from)..=last, children));
+        let parts = parts.map(|(it, from, children)| {
+            BatchPart::new(it.clone(), <_>::default(), first.max(*from)..=last, children.clone())
+        });
         let batch = ContractBatch::new(position.epoch, parts.collect());
         let fetch = async || fetch_batch(self.source, batch.clone(), *position).await;
         Ok((attempt(&logs_of(group, first), fetch).await?, (self.findings)().calls - before))
@@ -208,7 +219,7 @@ impl Trial<'_> {
 fn logs_of(group: &[Member], first: BlockNumber) -> String {
     let more =
         if group.len() > 1 { format!(" and {} more", group.len() - 1) } else { String::new() };
-    format!("the logs of `{}`{more} from block {first}", group[0].0.contract.name)
+    format!("the logs of `{}`{more} from block {first}", group[0].0.name)
 }
 
 /// What could not be fetched, and why.

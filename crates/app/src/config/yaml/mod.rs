@@ -6,7 +6,10 @@
 mod deserializer;
 mod variables;
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash, Hasher},
+};
 
 use granit_parser::{Event, Parser, ScalarStyle};
 pub(crate) use variables::Variables;
@@ -43,6 +46,10 @@ impl Mistake {
     }
 }
 
+/// What tells a part of the config from another, whatever its layout and comments.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Digest(u64);
+
 #[derive(Clone)]
 pub(crate) struct Node {
     line: usize,
@@ -52,7 +59,13 @@ pub(crate) struct Node {
     depth: usize,
 }
 
-#[derive(Clone)]
+impl Hash for Node {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.value.hash(state);
+    }
+}
+
+#[derive(Clone, Hash)]
 enum Value {
     Null,
     Text(String),
@@ -102,6 +115,10 @@ impl Node {
             weight,
             depth: 1 + children.iter().map(|child| child.1).max().unwrap_or(0),
         }
+    }
+
+    pub(super) fn digest(&self) -> Digest {
+        Digest(BuildHasherDefault::<DefaultHasher>::default().hash_one(self))
     }
 
     pub(super) fn line(&self) -> usize {

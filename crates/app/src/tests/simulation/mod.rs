@@ -1,10 +1,12 @@
 //! The whole service, with all its loops running at once, in a world that a seed draws: a config,
-//! a provider with several backends, an operator, a failing database and unreliable brokers.
+//! replicas, a provider with several backends, an operator, a failing database and unreliable brokers.
 //!
 //! `PRISM_SIM_SEEDS=300` runs that many seeds, and `PRISM_SIM_SEED=17` just that one. A seed fixes
 //! the world and its moves; how they interleave with prism also depends on the machine's timing.
 
 mod clock;
+mod fresh_index;
+mod instance;
 mod node;
 mod operator;
 mod promises;
@@ -87,7 +89,7 @@ impl World {
     async fn run(mut self) {
         self.take_turn().await;
         for _ in 0..self.rng.u32(MOVES) {
-            let happened = match self.rng.u8(..34) {
+            let happened = match self.rng.u8(..41) {
                 0..12 => self.node.move_chain(),
                 12..18 => self.node.misbehave(),
                 18..20 => self.node.heal(),
@@ -96,6 +98,8 @@ impl World {
                 25..29 => self.operator.command(&self.node.chain()).await,
                 29..31 => self.operator.back_up_or_restore().await,
                 31 => self.node.spread_rumour(),
+                32..38 => self.operator.add_to_config().await,
+                38 => self.operator.reload_all(),
                 _ => self.check_that_readers_see_one_chain().await,
             };
             self.story.push(happened);
@@ -107,11 +111,15 @@ impl World {
         }
         self.node.heal();
         self.operator.sinks.iter().for_each(|sink| sink.behave());
+        self.operator.reload_all();
         self.check_that_it_gets_there().await;
         self.check_finality().await;
         self.check_tables().await;
         self.check_consumers().await;
         self.check_that_each_reorg_had_a_rival().await;
+        if self.operator.start_before_additions.is_some() {
+            self.check_against_a_fresh_index().await;
+        }
     }
 
     async fn break_database(&mut self) -> String {

@@ -1,6 +1,6 @@
-//! A world's instance of prism, and the person who kills it, commands it and restores its database.
+//! A world's instances of prism, and the person who kills, configures and commands them.
 
-use std::{future::pending, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use fastrand::Rng;
 use prism_domain::{
@@ -10,15 +10,15 @@ use prism_domain::{
 use prism_infra_postgres::Database;
 use prism_testkit::{SimChain, SimSink};
 use sqlx::{AssertSqlSafe, raw_sql};
-use tempfile::NamedTempFile;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
+    instance::Instance,
     node::Node,
     setup::{Setup, Stream},
 };
 use crate::{
-    Failure, Prism,
+    Prism,
+    config::Config,
     tests::{
         backup::Backup,
         story::tables,
@@ -41,9 +41,10 @@ pub(super) struct Operator {
     db: Arc<TestDatabase>,
     pub database: Database,
     rpc: String,
-    prism: Prism,
-    config: NamedTempFile,
-    instance: Option<AbortOnDropHandle<Result<(), Failure>>>,
+    pub prism: Prism,
+    instances: Vec<Instance>,
+    /// The highest block that the store has begun at, if the config has had an addition.
+    pub start_before_additions: Option<u64>,
     backup: Option<Backup>,
     /// The blocks above it may have been final, and been taken back.
     pub lowest_rollback: u64,
@@ -57,7 +58,7 @@ impl Operator {
         mut rng: Rng,
     ) -> Self {
         db.cut_connections().await;
-        insist(&db, "DROP SCHEMA IF EXISTS public, events CASCADE; CREATE SCHEMA public").await;
+        insist(&db, "DROP SCHEMA IF EXISTS public, events, fresh, fresh_events CASCADE; CREATE SCHEMA public").await;
         let database = Database::connect(&db.url.parse().unwrap(), "public").await.unwrap();
         database.migrate().await.unwrap();
         let sinks = Stream::ALL.map(|_| SimSink::new(2_500, rng.usize(1..5)));
@@ -73,7 +74,7 @@ impl Operator {
         let made = sinks.clone();
         let prism = Prism::new().sink("sim", move |it: SinkOptions, _| Ok(made[it.sink].clone()));
         let prism = prism.signals("test", node.rumours.clone());
-        let (config, rpc) = (NamedTempFile::new().unwrap(), node.urls());
+        let rpc = node.urls();
         let mut operator = Self {
             rng,
             setup,
@@ -82,50 +83,101 @@ impl Operator {
             database,
             rpc,
             prism,
-            config,
-            instance: None,
+            instances: Vec::new(),
+            start_before_additions: None,
             backup: None,
             lowest_rollback: u64::MAX,
         };
-        operator.write_config();
         operator.run();
         operator
     }
 
-    fn write_config(&self) {
-        std::fs::write(&self.config, self.setup.yaml(&self.db.url, &self.rpc)).unwrap();
+    fn yaml(&self) -> String {
+        self.setup.yaml(&self.db.url, &self.rpc)
     }
 
+    pub(super) fn config(&self) -> Config {
+        Config::parse(&self.yaml(), Path::new(""), &<_>::default(), &self.prism.sink_types).unwrap()
+    }
+
+    /// Starts those that aren't running, with the newest config.
     fn run(&mut self) {
-        let run = self.prism.clone().run(self.config.path().to_owned(), pending());
-        self.instance = Some(AbortOnDropHandle::new(tokio::spawn(run)));
-    }
-
-    pub(super) async fn assert_running(&mut self) {
-        if let Some(ended) = self.instance.take_if(|instance| instance.is_finished()) {
-            panic!("prism ended: {:?}", ended.await);
+        while self.instances.len() < self.setup.replicas {
+            self.instances.push(Instance::start(&self.prism, &self.yaml()));
         }
     }
 
-    /// Wherever its loops are. Its leases then end at once, and not when they expire.
-    async fn kill(&mut self) {
-        self.assert_running().await;
-        let instance = self.instance.take().unwrap();
-        instance.abort();
-        assert!(instance.await.unwrap_err().is_cancelled());
+    /// Only one that starts alone with an older config may end, by refusing that.
+    pub(super) async fn assert_running(&mut self) {
+        for ended in Vec::from_iter(self.instances.extract_if(.., |it| it.run.is_finished())) {
+            match ended.run.await {
+                Ok(Err(refusal)) if refusal.exit_code() == 2 && ended.config != self.yaml() => {}
+                outcome => panic!("prism ended: {outcome:?}"),
+            }
+            self.forget_instances().await;
+            self.run();
+        }
+    }
+
+    /// Their leases then end at once, and not when they expire.
+    async fn forget_instances(&self) {
         self.db.cut_connections().await;
         insist(&self.db, "DELETE FROM instances; DELETE FROM network_conditions").await;
     }
 
+    /// Of all instances, this many.
+    async fn kill(&mut self, count: usize) {
+        self.assert_running().await;
+        self.rng.shuffle(&mut self.instances);
+        for instance in self.instances.split_off(self.instances.len() - count) {
+            instance.kill().await;
+        }
+        self.forget_instances().await;
+    }
+
     pub(super) async fn kill_and_restart(&mut self) -> String {
-        self.kill().await;
+        self.kill(1).await;
         self.run();
         "prism is killed".to_owned()
     }
 
+    /// By a reload or a restart of one instance. Any other keeps its older config.
+    pub(super) async fn add_to_config(&mut self) -> String {
+        if !self.has_started().await {
+            return "nothing happens".to_owned();
+        }
+        let start = async |column| {
+            self.db.text(&format!("SELECT {column} FROM networks")).await.parse().unwrap()
+        };
+        let (first_stored, history_from) =
+            (start("start_block").await, start("history_from").await);
+        self.start_before_additions = self.start_before_additions.max(Some(first_stored));
+        self.assert_running().await;
+        let threshold = self.setup.threshold;
+        let addition = self.setup.add(history_from, &mut self.rng);
+        // An older threshold is a new one too, to an instance that has yet to apply its config.
+        let count = if threshold == self.setup.threshold { 1 } else { self.setup.replicas };
+        if count == 1 && self.rng.u8(..3) > 0 {
+            let config = self.yaml();
+            self.rng.choice(&mut self.instances).unwrap().reload(&config);
+            return format!("{addition}, by a reload");
+        }
+        self.kill(count).await;
+        self.run();
+        format!("{addition}, by a restart")
+    }
+
+    /// Gives every instance the newest config.
+    pub(super) fn reload_all(&mut self) -> String {
+        let config = self.yaml();
+        self.instances.iter_mut().for_each(|instance| instance.reload(&config));
+        "all instances reload".to_owned()
+    }
+
     /// Makes writes to one table fail, and names it.
     pub(super) async fn refuse_writes(&mut self) -> &'static str {
-        let targets = [&tables()[..], &["reorgs", "event_blocks", "stream_cursors"]].concat();
+        let targets =
+            [&tables()[..], &["reorgs", "gap_emitters", "event_blocks", "stream_cursors"]].concat();
         let table = self.rng.choice(targets).unwrap();
         let sabotage = format!(
             "CREATE FUNCTION sabotage() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no'; END $$;
@@ -186,29 +238,18 @@ impl Operator {
         retry(async || outbox.replay(from).await).await;
     }
 
-    /// Beside the running instance, and from the same block or an earlier one.
+    /// Beside the running instances, and from the same block or an earlier one.
     async fn reindex(&mut self) -> String {
-        let at = self.rng.choice([0, 1, 2, 2]).unwrap();
+        let at = self.rng.usize(..4).min(self.setup.contracts.len() - 1);
         let contract = &mut self.setup.contracts[at];
         contract.start = self.rng.u64(self.setup.first..=contract.start);
-        let happened = format!("prism reindex, to {contract:?}");
-        // One that is starting has read the old config, and would rightly refuse the new tables.
-        let was_starting = self.db.text("SELECT count(*) FROM leases").await != "4"
-            || self.db.text("SELECT activity FROM network_conditions").await != "following";
-        if was_starting {
-            self.kill().await;
-        }
-        self.write_config();
-        let config = self.prism.load(self.config.path(), None).unwrap();
-        let (store, contract) = (self.database.chain(CHAIN), &config.networks[0].contracts[at]);
-        retry(async || store.schema.register_contract(&contract.definition, true).await).await;
+        let (happened, config) = (format!("prism reindex, to {contract:?}"), self.config());
+        let wanted = [(CHAIN, &*config.networks[0].contracts[at])].into();
+        retry(async || self.database.reindex(&wanted).await).await;
         for stream in [Stream::Instant, Stream::Finalized] {
             self.replay(stream, self.setup.first).await;
         }
-        if was_starting {
-            self.run();
-        }
-        // It has the old start block, which the config no longer gives.
+        // It has the cursors from before the replay.
         self.backup = None;
         happened
     }
@@ -220,7 +261,7 @@ impl Operator {
             }
             return "a backup is taken".to_owned();
         };
-        self.kill().await;
+        self.kill(self.setup.replicas).await;
         backup.restore(&self.db).await;
         self.run();
         "the backup is restored".to_owned()

@@ -1,9 +1,9 @@
 //! The five promises, as checks. What is expected comes from the chain's transactions alone.
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use prism_domain::B256;
-use prism_testkit::{Row, SimSink, Tables};
+use prism_domain::{B256, U256};
+use prism_testkit::{Row, SimBlock, SimSink, Tables};
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -14,6 +14,14 @@ use crate::tests::story::tables;
 const STRIDE: Duration = Duration::from_secs(3);
 /// Far beyond the longest that prism waits between two attempts.
 const DEADLINE: Duration = Duration::from_secs(900);
+
+fn built_in(blocks: &[Arc<SimBlock>], threshold: u128) -> Tables {
+    let mut tables = Tables::expected(blocks);
+    let large = tables.0.remove("large_transfers").into_iter().flatten();
+    let large = large.filter(|row| row["value"].parse::<U256>().unwrap() > U256::from(threshold));
+    large.for_each(|row| tables.insert("large_transfers", row));
+    tables
+}
 
 impl World {
     fn sink(&self, stream: Stream) -> &SimSink {
@@ -27,13 +35,18 @@ impl World {
     /// The rows of every table, for the blocks up to `last`.
     async fn expected(&self, last: u64) -> Tables {
         let (chain, setup) = (self.node.chain(), &self.operator.setup);
-        let range = self.number("start_block").await.unwrap()..=last;
+        let range = self.number("history_from").await.unwrap()..=last;
         let blocks = chain.blocks().iter().filter(|block| range.contains(&block.number));
         let mut expected =
-            Tables::expected(&blocks.cloned().collect::<Vec<_>>()).only(&setup.tables());
+            built_in(&Vec::from_iter(blocks.cloned()), setup.threshold).only(&setup.tables());
         for contract in &setup.contracts {
             let last = last.min(chain.head().number - contract.distance);
-            contract.kind.expect(&chain, contract.start..=last, &mut expected);
+            contract.kind.expect_if_widened(
+                contract.is_widened,
+                &chain,
+                contract.start..=last,
+                &mut expected,
+            );
         }
         expected
     }
@@ -46,15 +59,28 @@ impl World {
 
     /// The first promise, at any moment.
     pub(super) async fn check_that_readers_see_one_chain(&self) -> String {
-        if !self.operator.setup.events_only {
-            let stored = self.db.dump(31337, &tables()).await;
-            let block =
-                |row: &Row| self.node.mined[&row["block_hash"].parse::<B256>().unwrap()].clone();
-            let mut blocks: Vec<_> = stored.rows("blocks").map(block).collect();
-            blocks.sort_by_key(|block| block.number);
-            let is_linked = blocks.windows(2).all(|pair| pair[1].parent_hash == pair[0].hash);
-            assert!(is_linked, "the stored blocks don't link");
-            assert_eq!(stored.difference_from(&Tables::expected(&blocks)), None);
+        let stored =
+            self.db.dump(31337, &[&tables()[..], &["coverage", "networks"]].concat()).await;
+        let block =
+            |row: &Row| self.node.mined[&row["block_hash"].parse::<B256>().unwrap()].clone();
+        let mut blocks: Vec<_> = stored.rows("blocks").map(block).collect();
+        blocks.sort_by_key(|block| block.number);
+        for covered in stored.rows("coverage").filter(|it| tables().contains(&&*it["name"])) {
+            let (table, first) = (&covered["name"], covered["first_block"].parse::<u64>().unwrap());
+            let blocks = &blocks[blocks.partition_point(|block| block.number < first)..];
+            assert!(
+                blocks.windows(2).all(|it| it[1].parent_hash == it[0].hash),
+                "the stored blocks don't link"
+            );
+            assert_eq!(blocks[0].number, first, "{table}");
+            let threshold = &stored.rows("networks").next().unwrap()["large_transfer_threshold"];
+            let expected = built_in(blocks, threshold.parse().unwrap()).only(&[table]);
+            let mut held = stored.clone().only(&[table]);
+            let is_covered = |row: &Row| {
+                row.get("block_number").is_none_or(|it| it.parse::<u64>().unwrap() >= first)
+            };
+            held.0.values_mut().for_each(|rows| rows.retain(is_covered));
+            assert_eq!(held.difference_from(&expected), None);
         }
         "a reader looks".to_owned()
     }
@@ -62,23 +88,40 @@ impl World {
     /// The first promise, in the end.
     pub(super) async fn check_tables(&self) {
         let setup = &self.operator.setup;
-        let contracts = setup.contracts.iter().map(|contract| contract.kind.table());
+        let contracts = setup.contracts.iter().flat_map(|contract| contract.tables());
         let all: Vec<_> = setup.tables().into_iter().chain(contracts).collect();
         let expected = self.expected(self.node.chain().head().number).await;
         assert_eq!(self.db.dump(31337, &all).await.difference_from(&expected), None);
+    }
+
+    /// What the consumers of the contracts lack, or have in excess.
+    async fn consumers_difference(&self) -> Option<String> {
+        let last_final = self.node.chain().finalized.unwrap().min(self.sendable());
+        let streamed = self.operator.setup.streamed_tables();
+        for (stream, last) in [(Stream::Instant, self.sendable()), (Stream::Finalized, last_final)]
+        {
+            let mut expected = self.expected(last).await;
+            expected
+                .0
+                .retain(|table, _| table.starts_with("events.") || streamed.contains(&&**table));
+            let mut held = self.sink(stream).consumer().tables();
+            // A contract that trails may be added after later blocks were sent.
+            if self.operator.start_before_additions.is_some() {
+                let is_due = |row: &Row| row["block_number"].parse::<u64>().unwrap() <= last;
+                held.0.values_mut().for_each(|rows| rows.retain(is_due));
+            }
+            if let Some(difference) = held.difference_from(&expected) {
+                return Some(format!("the consumer of `{}`: {difference}", stream.name()));
+            }
+        }
+        None
     }
 
     /// The second.
     pub(super) async fn check_consumers(&self) {
         let chain = self.node.chain();
         let last_final = chain.finalized.unwrap().min(self.sendable());
-        for (stream, last) in [(Stream::Instant, self.sendable()), (Stream::Finalized, last_final)]
-        {
-            let mut expected = self.expected(last).await;
-            expected.0.remove("accounts");
-            let difference = self.sink(stream).consumer().tables().difference_from(&expected);
-            assert_eq!(difference, None, "the consumer of `{}`", stream.name());
-        }
+        assert_eq!(self.consumers_difference().await, None);
         let held = self.sink(Stream::Latest).consumer().tables();
         let canonical = Tables::expected(chain.blocks());
         assert!(held.rows("blocks").all(|row| canonical.rows("blocks").any(|it| it == row)));
@@ -87,9 +130,10 @@ impl World {
         );
         heights.sort_unstable();
         assert_eq!(heights.last(), Some(&chain.head().number), "`latest` is behind");
-        // A skip leaves headers out, and a restore may start the stream afresh.
-        let may_have_holes =
-            self.operator.setup.skips || self.story.iter().any(|it| it.contains("restored"));
+        // A skip leaves headers out, history may reach below its start, and a restore may start it afresh.
+        let may_have_holes = self.operator.setup.skips
+            || self.operator.start_before_additions.is_some()
+            || self.story.iter().any(|it| it.contains("restored"));
         let is_whole = heights.windows(2).all(|pair| pair[0] + 1 == pair[1]);
         assert!(is_whole || may_have_holes, "`latest` has holes: {heights:?}");
 
@@ -146,9 +190,11 @@ impl World {
         for reorg in consumer.of_type("reorg").into_iter().filter(is_prisms) {
             // A fork below the first stored block takes back all that is not final there.
             let first = reorg["fork_block"].as_u64().unwrap() + 1;
-            let first = first.max(start);
-            let rivals = self.node.mined.values().filter(|block| block.number == first);
-            assert!(rivals.count() > 1, "no block {first} had a rival, and yet: {reorg}");
+            let has_rival = |start: u64| {
+                self.node.mined.values().filter(|it| it.number == first.max(start)).count() > 1
+            };
+            let mut starts = start..=start.max(self.operator.start_before_additions.unwrap_or(0));
+            assert!(starts.any(has_rival), "no block {first} had a rival, and yet: {reorg}");
         }
     }
 
@@ -167,7 +213,7 @@ impl World {
     /// The fifth: with the faults over and the provider's limits still there, all is done.
     pub(super) async fn check_that_it_gets_there(&mut self) {
         let since = Instant::now();
-        while !self.operator.has_started().await {
+        while !(self.operator.has_started().await && self.is_config_applied().await) {
             self.be_patient(since).await;
         }
         // A chain that has only shrunk is lag until it grows, and `latest` needs blocks to come.
@@ -183,6 +229,7 @@ impl World {
         let done = format!(
             "SELECT tip_hash = '\\x{:x}' AND finalized_block = {finalized} AND settled_epoch = epoch
                  AND (SELECT next_final >= {} FROM stream_cursors WHERE stream = 'instant')
+                 AND NOT EXISTS (SELECT FROM gaps WHERE unfilled_end > first_block)
                  AND (SELECT coalesce(sum(next_block), 0) FROM contracts) = {}
                  AND (SELECT bool_and(c.epoch = n.epoch AND c.next_block >= (ARRAY{cursors:?})
                                       [array_position('{{finalized,instant,latest}}', stream)])
@@ -195,15 +242,45 @@ impl World {
         while self.db.text(&done).await != "true" {
             self.be_patient(since).await;
         }
+        // No row says that a stream has yet to learn of a gap.
+        while self.operator.start_before_additions.is_some()
+            && self.consumers_difference().await.is_some()
+        {
+            self.be_patient(since).await;
+        }
+    }
+
+    async fn is_config_applied(&self) -> bool {
+        let config = self.operator.config();
+        let (network, index) = (&config.networks[0], &config.networks[0].index);
+        let digests = Vec::from_iter(network.contracts.iter().map(|contract| contract.digest()));
+        let applied = format!(
+            "SELECT indexed_tables = '{{{}}}' AND large_transfer_threshold = {} AND history_from <= {}
+                    AND ARRAY(SELECT definition FROM contracts) @> '{{{}}}' FROM networks",
+            index.entries.join(","),
+            index.large_transfer_threshold,
+            self.operator.setup.start.unwrap_or(u32::MAX.into()),
+            digests.join(","),
+        );
+        self.db.text(&applied).await == "true"
     }
 
     async fn be_patient(&mut self, since: Instant) {
         self.check_finality().await;
         if since.elapsed() > DEADLINE {
             let rows = |table| format!("(SELECT json_agg(t)::text FROM {table} t)");
-            let state = ["networks", "network_conditions", "contracts", "stream_cursors"].map(rows);
+            let state = [
+                "networks",
+                "network_conditions",
+                "contracts",
+                "stream_cursors",
+                "gaps",
+                "stream_debts",
+            ]
+            .map(rows);
             panic!(
-                "stuck: {}",
+                "stuck: {:?}\n{}",
+                self.consumers_difference().await,
                 self.db.text(&format!("SELECT concat_ws(E'\\n', {})", state.join(", "))).await
             );
         }

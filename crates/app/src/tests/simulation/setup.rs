@@ -2,7 +2,11 @@
 
 use fastrand::Rng;
 
-use crate::tests::{expected_events::Kind, story::tables};
+use crate::tests::expected_events::{Kind, NFT_TABLE};
+
+const ETHER: u128 = 10u128.pow(18);
+/// In the order that they are added.
+const ENTRIES: [&str; 4] = ["transactions", "token_transfers", "accounts", "logs"];
 
 #[derive(Debug)]
 pub(super) struct Setup {
@@ -10,8 +14,14 @@ pub(super) struct Setup {
     pub first: u64,
     /// `None` is `latest`.
     pub start: Option<u64>,
-    pub events_only: bool,
+    /// The entries of `index`.
+    pub index: Vec<&'static str>,
+    /// Whether `index` was empty at first. Streams don't go back for the headers that it had.
+    began_with_events_only: bool,
+    /// In wei.
+    pub threshold: u128,
     pub contracts: Vec<ContractSetup>,
+    pub replicas: usize,
     /// Whether the chain comes to have enough final blocks for `index: []` to leave them out.
     pub skips: bool,
     pub socket: Option<String>,
@@ -26,6 +36,26 @@ pub(super) struct ContractSetup {
     pub kind: Kind,
     pub start: u64,
     pub distance: u64,
+    /// Whether `Coin` has a second address, and `Any` a second event.
+    pub is_widened: bool,
+}
+
+impl ContractSetup {
+    pub(super) fn any(kind: Kind, first: u64, rng: &mut Rng) -> Self {
+        let (start, distance) = (first + rng.u64(0..12), rng.u64(0..7).saturating_sub(3));
+        Self { kind, start, distance, is_widened: false }
+    }
+
+    pub(super) fn tables(&self) -> Vec<&'static str> {
+        let nfts = (self.is_widened && self.kind == Kind::Any).then_some(NFT_TABLE);
+        [self.kind.table()].into_iter().chain(nfts).collect()
+    }
+
+    fn yaml(&self) -> String {
+        let Self { kind, start, distance, is_widened } = self;
+        let settings = format!("start_block: {start}, reorg_safe_distance: {distance}");
+        if *is_widened { kind.widened_config(&settings) } else { kind.config(&settings) }
+    }
 }
 
 /// The streams, each of which has a sink of its own.
@@ -49,17 +79,21 @@ impl Setup {
         let first = if rng.u8(..5) == 0 { 99_985 } else { 0 };
         let (has_contracts, events_only) =
             rng.choice([(false, false), (true, false), (true, true)]).unwrap();
-        let kinds = [Kind::Coin, Kind::Any, Kind::Pool].into_iter().filter(|_| has_contracts);
-        let contract = |kind| ContractSetup {
-            kind,
-            start: first + rng.u64(0..12),
-            distance: rng.u64(0..7).saturating_sub(3),
-        };
-        let (contracts, skips) = (kinds.map(contract).collect(), events_only && rng.bool());
+        let mut contracts = Vec::new();
+        for kind in Kind::ALL.into_iter().filter(|_| has_contracts) {
+            if contracts.is_empty() || rng.u8(..4) > 0 {
+                contracts.push(ContractSetup::any(kind, first, rng));
+            }
+        }
+        let entries = if events_only { 0 } else { rng.usize(1..8).min(ENTRIES.len()) };
+        let skips = events_only && rng.bool();
         Self {
             first,
             start: (rng.u8(..4) > 0).then(|| first + rng.u64(0..4)),
-            events_only,
+            index: ENTRIES[..entries].to_vec(),
+            began_with_events_only: events_only,
+            threshold: if rng.u8(..3) == 0 { u128::MAX } else { ETHER },
+            replicas: if rng.u8(..3) == 0 { 2 } else { 1 },
             contracts,
             skips,
             socket: None,
@@ -72,28 +106,55 @@ impl Setup {
 
     /// The built-in tables that are filled whole.
     pub(super) fn tables(&self) -> Vec<&'static str> {
-        if self.events_only { Vec::new() } else { tables() }
+        let mut tables = self.index.clone();
+        if !tables.is_empty() {
+            tables.extend(["blocks", "failed_transactions", "large_transfers"]);
+        }
+        tables
+    }
+
+    /// The built-in tables that its streams include.
+    pub(super) fn streamed_tables(&self) -> Vec<&'static str> {
+        let mut tables = self.tables();
+        tables.retain(|it| *it != "accounts" && (*it != "blocks" || !self.began_with_events_only));
+        tables
+    }
+
+    /// Makes one addition, and says which. The store has blocks from `stored_from` on.
+    pub(super) fn add(&mut self, stored_from: u64, rng: &mut Rng) -> String {
+        let kind = rng.choice(Kind::ALL).unwrap();
+        match (rng.u8(..8), self.contracts.iter_mut().find(|it| it.kind == kind)) {
+            (0, _) if self.threshold > ETHER => self.threshold = ETHER,
+            (0 | 1, _) if self.index.len() < ENTRIES.len() => {
+                self.index = ENTRIES[..rng.usize(self.index.len() + 1..=ENTRIES.len())].to_vec();
+            }
+            (0..4, _) => {
+                self.start =
+                    Some(rng.u64(self.first..=stored_from.min(self.start.unwrap_or(u64::MAX))));
+            }
+            (_, None) => self.contracts.push(ContractSetup::any(kind, self.first, rng)),
+            (4 | 5, Some(it)) if !it.is_widened && kind != Kind::Pool => it.is_widened = true,
+            (_, Some(it)) => it.start = rng.u64(self.first..=it.start),
+        }
+        let Self { start, index, threshold, contracts, .. } = self;
+        format!(
+            "the config now has start {start:?}, {index:?}, threshold {threshold}, {contracts:?}"
+        )
     }
 
     pub(super) fn yaml(&self, database: &str, rpc: &str) -> String {
-        let Self { window, integrity, .. } = self;
+        let Self { window, integrity, index, threshold, .. } = self;
         let start = self.start.map_or("latest".to_owned(), |start| start.to_string());
-        let index =
-            if self.events_only { "" } else { "transactions, token_transfers, accounts, logs" };
         let poll = if self.is_paced { "" } else { "poll_interval_ms: 400," };
         let ws = self.socket.as_ref().map(|url| format!("ws: {url}")).unwrap_or_default();
-        let contracts = self.contracts.iter().map(|ContractSetup { kind, start, distance }| {
-            kind.config(&format!("start_block: {start}, reorg_safe_distance: {distance}"))
-        });
-        let contracts = contracts.collect::<Vec<_>>().join(", ");
-        let mut include = self.tables();
-        include.retain(|table| *table != "accounts");
-        include.extend(["Coin", "Any.Transfer", "Pool"].iter().take(self.contracts.len()));
+        let contracts = Vec::from_iter(self.contracts.iter().map(ContractSetup::yaml)).join(", ");
+        let mut include = self.streamed_tables();
+        include.extend(self.contracts.iter().map(|it| it.kind.name()));
         let common = format!("type: sim, include: {include:?}");
         format!(
             "database: {{ url: '{database}&connect_timeout=600' }}
 api: {{ listen: '127.0.0.1:0' }}
-networks: {{ name: test, rpc: {rpc}, start_block: {start}, index: [{index}], {poll}
+networks: {{ name: test, rpc: {rpc}, start_block: {start}, index: {index:?}, {poll} large_transfer_threshold: {threshold},
   integrity: {integrity}, finality: finalized, reorg_handling: {{ window_size: {window} }}, {ws} }}
 contracts: [{contracts}]
 streams:

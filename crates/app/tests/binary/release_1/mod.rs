@@ -1,5 +1,6 @@
 //! A database that the first release wrote, which every later one has to open and go on from.
 
+mod additions;
 mod chain;
 
 use std::collections::BTreeSet;

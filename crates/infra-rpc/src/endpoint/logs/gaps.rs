@@ -228,9 +228,9 @@ impl Endpoint {
                 }
             }
         }
-        let topics = &wanted.filter.topics;
         let addresses = self.link.logs.addresses_to_name(wanted);
-        let mut search = Search::new(self, Scope::Block(id), addresses, topics, Record::Proven);
+        let mut search =
+            Search::new(self, Scope::Block(id), addresses, wanted.filter, Record::Proven);
         search.finish().await.map_err(|refusal| refusal.failure)?;
         let mut answer = search.into_answer(rules)?;
         self.check_lengths(&mut answer, wanted, rules).await?;

@@ -168,7 +168,7 @@ impl Endpoint {
             };
             let scope = Scope::Range(first, blocks.min(known.scrutiny.most_blocks()));
             let mut search =
-                Search::new(self, scope, addresses, &query.filter.topics, descent.record_of(rank));
+                Search::new(self, scope, addresses, &query.filter, descent.record_of(rank));
             let first_answer = search.step().await;
             let is_dear = first_answer.is_ok() && self.is_dearer_than_receipts(&search);
             let is_long = is_dear || (first_answer.is_ok() && known.takes_many_pieces(wanted));

@@ -1,6 +1,6 @@
 //! `eth_getLogs`, in pieces as large as the endpoint takes.
 
-use prism_domain::{Address, B256, BlockNumber, BlockRef, ports::SourceFault};
+use prism_domain::{Address, B256, BlockNumber, BlockRef, LogFilter, ports::SourceFault};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
@@ -45,6 +45,7 @@ pub(super) struct Search<'a> {
     pending: Vec<Lists<'a>>,
     /// How many requests were answered, and the size of the last.
     answered: (u64, Size),
+    later_topics: &'a [Vec<B256>; 3],
     logs: Vec<WireLog>,
     unchecked: Vec<Unchecked>,
 }
@@ -60,7 +61,7 @@ impl<'a> Search<'a> {
         endpoint: &'a Endpoint,
         scope: Scope,
         addresses: &'a [Address],
-        topics: &'a [B256],
+        filter: &'a LogFilter,
         record: Record,
     ) -> Self {
         let known = &endpoint.link.logs;
@@ -70,7 +71,8 @@ impl<'a> Search<'a> {
             limits: [blocks, &known.addresses, &known.topics],
             record,
             scope,
-            pending: vec![(addresses, topics)],
+            pending: vec![(addresses, &filter.topics)],
+            later_topics: filter.later_topics(),
             answered: (0, SMALLEST),
             logs: Vec::new(),
             unchecked: Vec::new(),
@@ -133,7 +135,7 @@ impl<'a> Search<'a> {
         terms: Terms,
     ) -> Result<(Vec<WireLog>, Option<Unchecked>), Failure> {
         let (lengths, (first, _)) = (&self.endpoint.link.logs.lengths, self.span());
-        let whole = params(self.scope, size, addresses, topics);
+        let whole = self.params(self.scope, size, (addresses, topics));
         let logs: Vec<WireLog> = self.endpoint.request_one("eth_getLogs", &whole, terms).await?;
         let cut_off = || {
             lengths.note_cut(logs.len());
@@ -161,7 +163,7 @@ impl<'a> Search<'a> {
             };
             let expected = numbers.clone().filter(|number| (from..=to).contains(number)).count();
             let size = [to + 1 - from, size[1], size[2]];
-            let end = params(Scope::Range(from, size[BLOCKS]), size, addresses, topics);
+            let end = self.params(Scope::Range(from, size[BLOCKS]), size, (addresses, topics));
             let terms = Terms { record: Record::Proven, ..terms };
             let again: Vec<IgnoredAny> = self.endpoint.call("eth_getLogs", &end, terms).await?;
             if again.len() > expected {
@@ -179,7 +181,8 @@ impl<'a> Search<'a> {
         addresses: &[Address],
         topics: &[B256],
     ) -> Result<(Size, Vec<WireLog>), Refusal> {
-        let wanted = [self.span().1, addresses.len().max(1) as u64, topics.len().max(1) as u64];
+        let longest = self.later_topics.iter().map(Vec::len).fold(topics.len(), usize::max);
+        let wanted = [self.span().1, addresses.len().max(1) as u64, longest.max(1) as u64];
         let (mut size, mut refused) = (self.first_size(wanted), [None; 3]);
         let (mut repeats, mut divisors) = (Repeats::default(), DIVISORS.into_iter());
         loop {
@@ -283,21 +286,28 @@ impl<'a> Search<'a> {
             }
         }
     }
-}
 
-fn params(scope: Scope, size: Size, addresses: &[Address], topics: &[B256]) -> Value {
-    let mut filter = match scope {
-        Scope::Block(block) => json!({ "blockHash": block.hash }),
-        Scope::Range(first, _) => json!({
-            "fromBlock": format!("{first:#x}"),
-            "toBlock": format!("{:#x}", first + size[BLOCKS] - 1),
-        }),
-    };
-    filter["topics"] = json!([&topics[..topics.len().min(size[2] as usize)]]);
-    if !addresses.is_empty() {
-        filter["address"] = json!(&addresses[..addresses.len().min(size[1] as usize)]);
+    fn params(&self, scope: Scope, size: Size, (addresses, topics): Lists<'_>) -> Value {
+        let mut filter = match scope {
+            Scope::Block(block) => json!({ "blockHash": block.hash }),
+            Scope::Range(first, _) => json!({
+                "fromBlock": format!("{first:#x}"),
+                "toBlock": format!("{:#x}", first + size[BLOCKS] - 1),
+            }),
+        };
+        // A later list that is too long is left out, and the answer is sifted.
+        let most = size[2] as usize;
+        let later =
+            self.later_topics.iter().map(|list| if list.len() > most { &[][..] } else { list });
+        let lists = [&topics[..topics.len().min(most)]].into_iter().chain(later);
+        let mut lists: Vec<_> = lists.map(|list| (!list.is_empty()).then_some(list)).collect();
+        while lists.pop_if(|list| list.is_none()).is_some() {}
+        filter["topics"] = json!(lists);
+        if !addresses.is_empty() {
+            filter["address"] = json!(&addresses[..addresses.len().min(size[1] as usize)]);
+        }
+        json!([filter])
     }
-    json!([filter])
 }
 
 /// The last block of a range that an error message proposes, as `[0x1, 0x5]` or `range 1-5`.

@@ -6,7 +6,7 @@ use alloy_primitives::{
     Bloom, keccak256,
     map::{AddressSet, HashSet},
 };
-use prism_domain::{Address, Log, LogFilter};
+use prism_domain::{Address, B256, Log, LogFilter};
 
 /// Of more addresses than this, some would match almost any bloom.
 const MOST_LOOKED_UP: usize = 50_000;
@@ -45,26 +45,33 @@ impl<'a> Wanted<'a> {
     }
 
     pub(super) fn matches(&self, log: &Log) -> bool {
-        log.topics.first().is_some_and(|topic| self.filter.topics.contains(topic))
+        self.filter.matches_topics(&log.topics)
             && (self.filter.emitters().is_none() || self.lookup.contains(&log.address))
     }
 
     /// Whether `bloom` allows for a wanted log of an address and a topic that `logs` have none of.
     pub(super) fn may_lack(&self, bloom: &Bloom, logs: &[Log]) -> bool {
-        let topics = self.filter.topics.iter().filter(|topic| BloomBits::of(topic).are_in(bloom));
-        let topics: Vec<_> = topics.collect();
-        let served: HashSet<_> =
-            logs.iter().map(|log| (&log.address, log.topics.first())).collect();
+        let is_present = |topic: &&B256| BloomBits::of(topic).are_in(bloom);
+        let mut later = self.filter.later_topics().iter().filter(|it| !it.is_empty());
+        if later.any(|allowed| !allowed.iter().any(|topic| is_present(&topic))) {
+            return false;
+        }
+        // `None` stands for any first topic.
+        let is_anonymous = self.filter.topics.is_empty();
+        let topics = self.filter.topics.iter().filter(is_present).map(Some);
+        let topics: Vec<_> = topics.chain(is_anonymous.then_some(None)).collect();
+        let served =
+            logs.iter().map(|it| (&it.address, it.topics.first().filter(|_| !is_anonymous)));
+        let served: HashSet<_> = served.collect();
         match self.addresses.len() {
             _ if topics.is_empty() => false,
-            0 => topics.iter().any(|topic| logs.iter().all(|it| it.topics.first() != Some(topic))),
+            0 => topics.iter().any(|topic| served.iter().all(|it| it.1 != *topic)),
             1..=MOST_LOOKED_UP => {
                 let bits =
                     self.bits.get_or_init(|| self.addresses.iter().map(BloomBits::of).collect());
                 let mut present =
                     self.addresses.iter().zip(bits).filter(|(_, it)| it.are_in(bloom));
-                present
-                    .any(|(it, _)| topics.iter().any(|topic| !served.contains(&(it, Some(*topic)))))
+                present.any(|(it, _)| topics.iter().any(|topic| !served.contains(&(it, *topic))))
             }
             _ => true,
         }

@@ -1,0 +1,210 @@
+//! Running every network and stream, until there is reason to stop.
+
+mod reload;
+mod tasks;
+
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    pin::pin,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use futures_util::{
+    Stream, StreamExt,
+    future::{join_all, select_all},
+};
+use prism_domain::{
+    Name,
+    internal::{Activity, Duty},
+};
+use prism_engine::{Keeper, NetworkTask, Progress, StartError};
+use tasks::Tasks;
+use tokio::{
+    sync::watch,
+    task::{AbortHandle, JoinSet},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Prism,
+    config::Config,
+    display::display,
+    error::Error,
+    monitor::{self, ApiServer},
+    storage::Storage,
+    terminal::Terminal,
+};
+
+/// How long the last reports may take, in case the database is down.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub(crate) struct Service<'a> {
+    prism: &'a Prism,
+    storage: &'a Storage,
+    terminal: &'a Terminal,
+    keeper: Arc<Keeper>,
+    config: Config,
+    tasks: Tasks,
+    workers: JoinSet<Result<Infallible, StartError>>,
+    reporters: JoinSet<()>,
+    /// Each duty's worker, and what ends its reporter.
+    running: BTreeMap<Duty, (AbortHandle, CancellationToken)>,
+}
+
+impl<'a> Service<'a> {
+    pub(crate) fn new(
+        prism: &'a Prism,
+        config: Config,
+        storage: &'a Storage,
+        terminal: &'a Terminal,
+    ) -> Result<Self, Error> {
+        // Before any adapter takes a handle on a metric.
+        LazyLock::force(&monitor::RECORDER);
+        // How other instances and `prism status` name this one.
+        let host = nix::unistd::gethostname().unwrap_or_default();
+        let label = format!("{}:{}", host.display(), std::process::id());
+        let keeper = Arc::new(Keeper::new(storage.database.membership(label)));
+        let tasks = Tasks::new(prism, &config, &storage.database, &keeper, None)?;
+        let (workers, reporters, running) = <_>::default();
+        Ok(Self { prism, storage, terminal, keeper, config, tasks, workers, reporters, running })
+    }
+
+    /// Each network's progress, in the config's order.
+    pub(crate) fn progress(&self) -> Vec<watch::Receiver<Progress>> {
+        self.tasks.networks.iter().map(|task| task.progress.subscribe()).collect()
+    }
+
+    /// Runs until `stop`, until every network has reached its end block, or until one can't go on.
+    /// It changes to each of `reloads` that can be used.
+    pub(crate) async fn run(
+        mut self,
+        stop: impl Future<Output = ()>,
+        reloads: impl Stream<Item = Result<Config, Error>>,
+    ) -> Result<(), Error> {
+        let listener = monitor::listen(&self.config).await?;
+        let mut api =
+            ApiServer::start(listener, &self.config, &self.storage.database, &self.tasks.networks)?;
+        self.start_workers();
+        let (keeper, storage) = (self.keeper.clone(), self.storage);
+        let outcome = tokio::select! {
+            () = stop => Ok(()),
+            outcome = self.supervise(&mut api, reloads) => outcome,
+            Err(refusal) = keeper.run() => Err(refusal.into()),
+            never = monitor::upkeep() => match never {},
+            never = storage.keep_alive() => match never {},
+        };
+
+        drop(api);
+        // Every write is one transaction, so a worker can be dropped anywhere.
+        self.workers.shutdown().await;
+        let farewell = async {
+            join_all(self.tasks.networks.iter().map(NetworkTask::sign_off)).await;
+            keeper.leave().await;
+        };
+        let _ = tokio::time::timeout(FAREWELL, farewell).await;
+        self.running.values().for_each(|(_, reporting)| reporting.cancel());
+        self.reporters.join_all().await;
+        outcome
+    }
+
+    /// Starts those that aren't running.
+    fn start_workers(&mut self) {
+        for task in self.tasks.networks.iter().cloned() {
+            self.running.entry(task.tenure.duty.clone()).or_insert_with(|| {
+                let (progress, bar) =
+                    (task.progress.subscribe(), self.terminal.bar(&task.network.name));
+                let reporting = CancellationToken::new();
+                self.reporters.spawn(display(
+                    task.network.clone(),
+                    progress,
+                    bar,
+                    reporting.clone(),
+                ));
+                (self.workers.spawn(async move { task.run().await }), reporting)
+            });
+        }
+        for task in self.tasks.relays.iter().cloned() {
+            self.running.entry(task.tenure.duty.clone()).or_insert_with(|| {
+                (self.workers.spawn(async move { Ok(task.run().await) }), CancellationToken::new())
+            });
+        }
+        self.keeper.volunteer(self.running.keys().cloned().collect());
+    }
+
+    async fn supervise(
+        &mut self,
+        api: &mut ApiServer,
+        reloads: impl Stream<Item = Result<Config, Error>>,
+    ) -> Result<(), Error> {
+        let mut reloads = pin!(reloads.fuse());
+        loop {
+            tokio::select! {
+                outcome = self.tasks.ended() => return outcome,
+                Some(config) = reloads.next() => {
+                    if let Err(error) = async { self.reload(config?, api).await }.await {
+                        tracing::error!("the config was not reloaded, and the old one goes on: {error}");
+                    }
+                }
+                Some(error) = next_failure(&mut self.workers) => return Err(error),
+            }
+        }
+    }
+}
+
+/// Workers that a reload has stopped are none.
+async fn next_failure(workers: &mut JoinSet<Result<Infallible, StartError>>) -> Option<Error> {
+    loop {
+        match workers.join_next().await? {
+            Ok(Err(error)) => return Some(error.into()),
+            Err(stopped) if stopped.is_cancelled() => {}
+            Err(panic) => return Some(Error::Failed(format!("{panic}; please report this"))),
+        }
+    }
+}
+
+impl Tasks {
+    /// Resolves when every network has an end block, and has reached it or halted.
+    async fn ended(&self) -> Result<(), Error> {
+        if self.networks.iter().any(|task| task.network.end_block.is_none()) {
+            return std::future::pending().await;
+        }
+        let (mut watched, mut told) = (
+            Vec::from_iter(self.networks.iter().map(|task| task.progress.subscribe())),
+            std::collections::HashSet::new(),
+        );
+        loop {
+            let (mut running, mut outcome) = (false, Ok(()));
+            for (NetworkTask { network, .. }, progress) in self.networks.iter().zip(&mut watched) {
+                let streams: Vec<Name> = self
+                    .relays
+                    .iter()
+                    .filter(|relay| relay.network == network.name)
+                    .map(|relay| relay.stream.clone())
+                    .collect();
+                let progress = progress.borrow_and_update();
+                if progress.is_halted(&streams) {
+                    outcome = Err(Error::Halted(format!(
+                        "network `{}` halted: {}",
+                        network.name,
+                        progress.condition().reason.unwrap_or_default()
+                    )));
+                } else if !progress.is_complete(network, &streams) {
+                    running = true;
+                    if progress.condition().activity == Activity::Finished
+                        && told.insert(&network.name)
+                        && !streams.is_empty()
+                    {
+                        tracing::info!(network = %network.name, "the end block is stored; waiting until it is delivered, and final if a stream needs that");
+                    }
+                }
+            }
+            if !running {
+                return outcome;
+            }
+            let _ =
+                select_all(watched.iter_mut().map(|progress| Box::pin(progress.changed()))).await;
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What a stream sends while history is filled, and afterwards.
+
+use prism_testkit::{SimChain, Tables, Traffic};
+
+use super::{
+    expected_events::Kind::{Any, Coin},
+    story::{Story, chain},
+};
+
+fn finalized_up_to(block: u64) -> SimChain {
+    let mut chain = chain(60);
+    chain.finalized = Some(block);
+    chain
+}
+
+fn sections(contract: String, stream: &str) -> String {
+    format!("contracts: [{contract}]\nstreams: {{ type: sim, same_as: 0, {stream} }}")
+}
+
+/// The block of each message with events, from the `nth` message on.
+fn blocks_sent(story: &Story, nth: usize) -> Vec<u64> {
+    let received = story.sink(0).consumer().received.split_off(nth);
+    let events = received.iter().filter(|message| message["type"] == "events");
+    events.map(|message| message["block_number"].as_u64().unwrap()).collect()
+}
+
+#[tokio::test]
+async fn new_blocks_go_out_at_once_and_then_only_the_history_that_was_added() {
+    let stream = "include: Coin, notify_finalized: true";
+    let mut story = Story::with(finalized_up_to(50), "", &sections(Coin.config(""), stream)).await;
+    story.settle().await;
+    let sent = story.sink(0).consumer().received.len();
+
+    story.reconfigure("", &sections(Coin.widened_config(""), stream)).await;
+    story.node.update(|chain| chain.mine(20));
+    story.catch_up().await;
+    while !story.relays[0].step().await.unwrap().unwrap().idle {}
+    let live = blocks_sent(&story, sent);
+    assert!(!live.is_empty() && live.iter().all(|block| *block > 60), "{live:?}");
+
+    let sent = story.sink(0).consumer().received.len();
+    story.settle().await;
+    let (late, consumer) = (blocks_sent(&story, sent), story.sink(0).consumer());
+    assert!(late.is_sorted() && late.last() <= Some(&60), "{late:?}");
+    let mut events =
+        consumer.received[sent..].iter().filter_map(|it| it["events"].as_array()).flatten();
+    assert!(events.all(|it| it["contract_address"] == format!("{:#x}", Traffic::token(1))));
+    assert_eq!(consumer.tables(), story.db.dump(31337, &[Coin.table()]).await);
+    // A consumer that goes by the order of messages needs to hear of finality again.
+    let announced = consumer.received[sent..].iter().filter(|it| it["type"] == "finalized");
+    let announced = announced.map(|it| it["block_number"].as_u64().unwrap()).max();
+    assert_eq!(announced, late.into_iter().rfind(|block| *block <= 50));
+}
+
+#[tokio::test]
+async fn a_new_stream_waits_for_the_history_and_sends_all_in_order() {
+    let mut story = Story::new(finalized_up_to(50), "").await;
+    story.settle().await;
+    story.reconfigure("", &sections(Any.config(""), "include: [blocks, Any]")).await;
+    story.fill().await;
+    assert!(story.relays[0].step().await.unwrap().unwrap().owes_history);
+    story.settle().await;
+    assert_eq!(blocks_sent(&story, 0), Vec::from_iter(0..=60));
+}
+
+#[tokio::test]
+async fn a_stream_gets_no_history_from_before_its_own_start() {
+    let stream = "start_block: 30, delivery: finalized, include: [blocks";
+    let mut story =
+        Story::with(finalized_up_to(50), "", &sections(String::new(), &format!("{stream}]"))).await;
+    story.sink(0).take_events_as_final();
+    story.settle().await;
+    story.reconfigure("", &sections(Any.config(""), &format!("{stream}, Any]"))).await;
+    story.settle().await;
+    let mut expected = Tables::default();
+    Any.expect(&story.node.chain(), 30..=50, &mut expected);
+    assert_eq!(story.sink(0).consumer().tables().only(&[Any.table()]), expected);
+}
+
+#[tokio::test]
+async fn a_relay_with_the_older_config_sends_the_new_event_too() {
+    let mut story = Story::with(chain(30), "", &sections(Any.config(""), "include: Any")).await;
+    story.settle().await;
+    let older = std::mem::take(&mut story.relays);
+    story.reconfigure("", &sections(Any.widened_config(""), "include: Any")).await;
+    story.relays = older;
+    story.node.update(|chain| chain.mine(30));
+    story.settle().await;
+    let stored = story.db.dump(31337, &[Any.table(), "events.any_nft"]).await;
+    assert_eq!((stored.0.len(), story.sink(0).consumer().tables()), (2, stored));
+}

@@ -1,0 +1,123 @@
+//! What a config changes of a stored contract.
+
+use std::{collections::BTreeSet, ops::Range};
+
+use super::{Lack, NewGap};
+use crate::{
+    Address, BlockNumber, Checkpoint, Contract, Emitters, StoredNetwork, contract::Additions,
+};
+
+/// A contract as it is to be stored.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ContractPlan {
+    /// From its start block to its checkpoint.
+    pub blocks: Range<BlockNumber>,
+    /// What it lacks there.
+    pub gaps: Vec<NewGap>,
+}
+
+/// `None` if all is as wanted. The error has, in words, each difference that is no addition.
+///
+/// `with_rows` are the addresses that have rows, if the contract is one of the first release that
+/// [has other addresses](Contract::has_other_addresses_than).
+pub fn plan_contract(
+    wanted: &Contract,
+    network: &StoredNetwork,
+    stored: Option<&Checkpoint>,
+    with_rows: &BTreeSet<Address>,
+) -> Result<Option<ContractPlan>, Vec<String>> {
+    let start = wanted.start_block.unwrap_or(network.position.history_from);
+    let goal = wanted.goal(network.spec.chain_id, &network.position);
+    // Until a network has had a block, nothing is live, and streams are best served oldest first.
+    let live = if network.is_unused() { start } else { goal.min(network.position.next_block()) };
+    let mut plan = Planner { wanted, gaps: Vec::new() };
+    let Some(stored) = stored else {
+        let blocks = start..live.max(start);
+        if !network.is_unused() {
+            plan.announcements(None, blocks.clone());
+            let from = if plan.has_factory() { blocks.end } else { start };
+            let first = NewGap::new(wanted.name.as_str(), Lack::ALL_EVENTS, from..blocks.end);
+            plan.gaps.push(NewGap { is_first: true, ..first });
+        }
+        return Ok(Some(ContractPlan { blocks, gaps: plan.gaps }));
+    };
+    if (&stored.fingerprint, stored.start_block, stored.is_retired)
+        == (&wanted.digest(), start, false)
+    {
+        return Ok(None);
+    }
+
+    let Additions { tables, addresses, is_wider, mut differences } = match &stored.definition {
+        Some(was) => wanted.beyond(was),
+        None => wanted.beyond_summary(&stored.fingerprint, with_rows),
+    };
+    let mut held = stored.start_block..stored.next_block;
+    if start > held.start {
+        differences.push(format!("its start block has risen from {} to {start}", held.start));
+    }
+    if let Some(end) = wanted.end_block.filter(|end| end + 1 < held.end) {
+        differences.push(format!("it has blocks above its `end_block`, {end}"));
+    }
+    if !differences.is_empty() {
+        return Err(differences);
+    }
+    if held.is_empty() && live < held.start {
+        held = live.max(start)..live.max(start);
+    }
+
+    if is_wider {
+        plan.events(None, Vec::new(), held.clone());
+    } else if !tables.is_empty() {
+        plan.events(Some(tables.clone()), Vec::new(), held.clone());
+    }
+    if plan.has_factory() && !addresses.is_empty() {
+        plan.announcements(Some(addresses), held.clone());
+    } else if !is_wider && !addresses.is_empty() {
+        let old = wanted.events.iter().map(|it| &it.table.name).filter(|it| !tables.contains(it));
+        plan.events(Some(old.cloned().collect()), addresses, held.clone());
+    }
+    // A child that is known has no rows before the block that announced it.
+    match plan.has_factory() {
+        true => plan.announcements(None, start..held.start),
+        false => plan.events(None, Vec::new(), start..held.start),
+    }
+    // Streams have gone on without one that had stopped.
+    if (stored.is_retired || stored.has_ended()) && held.end < live {
+        plan.announcements(None, held.end..live);
+        plan.events(None, Vec::new(), held.end..live);
+        held.end = live;
+    }
+    Ok(Some(ContractPlan { blocks: start..held.end, gaps: plan.gaps }))
+}
+
+struct Planner<'a> {
+    wanted: &'a Contract,
+    gaps: Vec<NewGap>,
+}
+
+impl Planner<'_> {
+    fn has_factory(&self) -> bool {
+        matches!(self.wanted.emitters, Emitters::Children(_))
+    }
+
+    fn announcements(&mut self, factories: Option<Vec<Address>>, blocks: Range<BlockNumber>) {
+        if self.has_factory() && !blocks.is_empty() {
+            let lack = Lack::Children { factories };
+            self.gaps.push(NewGap::new(self.wanted.name.as_str(), lack, blocks));
+        }
+    }
+
+    /// No `emitters` are all.
+    fn events(
+        &mut self,
+        tables: Option<Vec<String>>,
+        emitters: Vec<Address>,
+        blocks: Range<BlockNumber>,
+    ) {
+        if !blocks.is_empty() {
+            let lack = Lack::Events { tables, has_emitters: !emitters.is_empty() };
+            self.gaps
+                .push(NewGap { emitters, ..NewGap::new(self.wanted.name.as_str(), lack, blocks) });
+        }
+    }
+}

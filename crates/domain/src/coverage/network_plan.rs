@@ -1,0 +1,142 @@
+//! What a config changes of a stored network.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use super::{Lack, NewGap};
+use crate::{BlockNumber, Contract, IndexSettings, NetworkSpec, StoredNetwork};
+
+const BLOCKS: &str = "blocks";
+const LARGE_TRANSFERS: &str = "large_transfers";
+
+/// Where a config says to begin.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ConfiguredStart {
+    /// At the head, as it is when the network is first stored.
+    #[default]
+    Latest,
+    /// At this block.
+    At(BlockNumber),
+}
+
+impl fmt::Display for ConfiguredStart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Latest => f.write_str("latest"),
+            Self::At(block) => block.fmt(f),
+        }
+    }
+}
+
+impl FromStr for ConfiguredStart {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text == "latest" { Ok(Self::Latest) } else { text.parse().map(Self::At) }
+    }
+}
+
+/// All that a config says about one network's data.
+#[derive(Debug, Clone)]
+pub struct Registration {
+    /// Its start block counts only while the network has never had a block.
+    pub spec: NetworkSpec,
+    /// The start as it is written.
+    pub start: ConfiguredStart,
+    /// Its contracts.
+    pub contracts: Vec<Arc<Contract>>,
+}
+
+impl Registration {
+    /// Text that differs between any two configs that ask for other data.
+    pub fn digest(&self) -> String {
+        let mut contracts: Vec<_> = self.contracts.iter().map(|it| it.digest()).collect();
+        contracts.sort_unstable();
+        let (index, contracts) = (&self.spec.index, contracts.concat());
+        alloy_primitives::keccak256(format!("{} {index} {contracts}", self.start)).to_string()
+    }
+}
+
+/// A network as it is to be stored.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NetworkPlan {
+    /// The tables to fill.
+    pub index: IndexSettings,
+    /// The first block that they are to have.
+    pub history_from: BlockNumber,
+    /// What they lack for that.
+    pub gaps: Vec<NewGap>,
+    /// Why the config's start is ignored, if it is.
+    pub warning: Option<String>,
+    /// What the config would take away, and the command that does. The plan leaves that alone.
+    pub refusal: Option<String>,
+}
+
+/// For a network that has had blocks. `blocks_from` is where `blocks` has no hole from.
+pub fn plan_network(
+    wanted: &Registration,
+    stored: &StoredNetwork,
+    blocks_from: BlockNumber,
+) -> NetworkPlan {
+    let (name, was, position) = (&wanted.spec.name, &stored.spec.index, &stored.position);
+    let gone = was.entries.iter().rev().filter(|entry| !wanted.spec.index.has(entry));
+    let gone: Vec<_> = gone.copied().collect();
+    let refusal = (!gone.is_empty()).then(|| {
+        format!(
+            "network `{name}` was indexed with `{}` in its `index`, and the config now lacks that. \
+             Change it back, or delete the rows with `prism drop --network {name} --index {}`",
+            gone.join("` and `"),
+            gone.join(","),
+        )
+    });
+    let index = if refusal.is_some() { was } else { &wanted.spec.index }.clone();
+    let (earlier_start, warning) = earlier_start(wanted, stored);
+    let history_from = earlier_start.unwrap_or(position.history_from);
+
+    let (mut gaps, held) = (Vec::new(), position.history_from..position.next_block());
+    let old_tables = was.names();
+    for table in index.names() {
+        let gap = |lack, blocks| NewGap::new(table, lack, blocks);
+        if !old_tables.contains(&table) {
+            gaps.push(NewGap { is_first: true, ..gap(Lack::Table, history_from..held.end) });
+        } else if table == BLOCKS && !was.needs_bodies() {
+            // Headers alone may be left out. Any other table needs them all.
+            let holes = history_from..blocks_from;
+            gaps.extend(index.needs_bodies().then(|| gap(Lack::Table, holes)));
+        } else {
+            gaps.push(gap(Lack::Table, history_from..held.start));
+            let was = was.large_transfer_threshold;
+            if table == LARGE_TRANSFERS && was != index.large_transfer_threshold {
+                gaps.push(gap(Lack::Threshold { was }, held.clone()));
+            }
+        }
+    }
+    gaps.retain(|gap| gap.is_first || !gap.blocks.is_empty());
+    NetworkPlan { index, history_from, gaps, warning, refusal }
+}
+
+/// The config's start if history is to be filled down to it, or else why it is ignored.
+fn earlier_start(
+    wanted: &Registration,
+    stored: &StoredNetwork,
+) -> (Option<BlockNumber>, Option<String>) {
+    let began = stored.position.history_from;
+    let ignored = |start, advice| {
+        (
+            None,
+            Some(format!(
+                "the start block {start} is ignored: this store began at {began}{advice}"
+            )),
+        )
+    };
+    match wanted.start {
+        ConfiguredStart::At(start) if start > began => ignored(start, ""),
+        // The first release ignored it, so it may be far below anything that the operator wants.
+        ConfiguredStart::At(start)
+            if start < began && stored.configured_start.is_none_or(|was| was == wanted.start) =>
+        {
+            ignored(start, ", and it is unchanged since the upgrade. Change it, to fill in history")
+        }
+        ConfiguredStart::At(start) => (Some(start), None),
+        ConfiguredStart::Latest => (None, None),
+    }
+}

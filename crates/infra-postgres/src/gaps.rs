@@ -1,0 +1,134 @@
+//! Rows of `gaps`. Whoever writes them holds the network's history.
+
+use std::ops::RangeInclusive;
+
+use prism_domain::{
+    BlockNumber, ChainId,
+    internal::{Gap, GapId, NewGap},
+    ports::StoreError,
+};
+use sqlx::postgres::PgRow;
+
+use crate::sql::{ReadColumn, Result, Tx, int, query};
+
+/// A query for the rows that [`gap`] reads, with `$columns` besides, ending in `$tail`.
+macro_rules! select_gaps {
+    ($columns:literal, $tail:literal) => {
+        concat!(
+            "SELECT id, name, lack::text, is_first, first_block, g.end_block, unfilled_end,
+                    (unfilled_end - first_block) * recent_seconds / nullif(recent_blocks, 0) AS time_left",
+            $columns,
+            " FROM gaps g ",
+            $tail
+        )
+    };
+}
+pub(crate) use select_gaps;
+
+pub(crate) fn gap(row: &PgRow) -> Result<Gap> {
+    Ok(Gap {
+        id: GapId(row.read("id")?),
+        name: row.read("name")?,
+        lack: row.read("lack")?,
+        blocks: row.read("first_block")?..row.read("end_block")?,
+        unfilled_end: row.read("unfilled_end")?,
+        is_first: row.read("is_first")?,
+        time_left: row.read("time_left")?,
+    })
+}
+
+pub(crate) async fn read_unfilled(tx: &mut Tx, chain_id: ChainId) -> Result<Vec<Gap>> {
+    let select =
+        query(select_gaps!("", "WHERE chain_id = $1 AND unfilled_end > first_block ORDER BY id"));
+    select.bind(int(chain_id.0)).fetch_all(&mut **tx).await?.iter().map(gap).collect()
+}
+
+pub(crate) async fn insert(tx: &mut Tx, chain_id: ChainId, gap: &NewGap) -> Result<GapId> {
+    let insert = query(
+        "WITH gap AS (
+             INSERT INTO gaps (chain_id, name, of_contract, lack, is_first, first_block, end_block, unfilled_end)
+             VALUES ($1, $2, $3, $4::jsonb, $5, $6, $7, $7) RETURNING id
+         ), emitters AS (INSERT INTO gap_emitters SELECT id, unnest($8::bytea[]), 0 FROM gap)
+         TABLE gap",
+    )
+    .bind(int(chain_id.0))
+    .bind(&gap.name)
+    .bind(gap.lack.is_contracts())
+    .bind(serde_json::json!(gap.lack).to_string())
+    .bind(gap.is_first)
+    .bind(int(gap.blocks.start))
+    .bind(int(gap.blocks.end))
+    .bind(gap.emitters.iter().map(|address| address.into_array()).collect::<Vec<_>>());
+    Ok(GapId(insert.fetch_one(&mut **tx).await?.read("id")?))
+}
+
+/// Notes that each gap has these blocks now. A conflict unless they are the last that it lacked.
+pub(crate) async fn narrow(
+    tx: &mut Tx,
+    filled: &[(GapId, RangeInclusive<BlockNumber>)],
+) -> Result<()> {
+    let each = |value: fn(&(GapId, RangeInclusive<u64>)) -> u64| -> Vec<_> {
+        filled.iter().map(|it| int(value(it))).collect()
+    };
+    // A pause of more than a minute says nothing of the rate.
+    let update = query(
+        "UPDATE gaps g
+         SET unfilled_end = first, moved_at = clock_timestamp(),
+             recent_blocks = 0.8 * recent_blocks + (last + 1 - first),
+             recent_seconds = 0.8 * recent_seconds + least(60, abs(extract(epoch FROM clock_timestamp() - moved_at)))
+         FROM unnest($1::bigint[], $2::bigint[], $3::bigint[]) filled (id, first, last)
+         WHERE g.id = filled.id AND unfilled_end = last + 1 AND first_block <= first",
+    );
+    let update =
+        update.bind(each(|it| it.0.0)).bind(each(|it| *it.1.start())).bind(each(|it| *it.1.end()));
+    match update.execute(&mut **tx).await?.rows_affected() == filled.len() as u64 {
+        true => Ok(()),
+        false => Err(StoreError::Conflict.into()),
+    }
+}
+
+/// After a rollback, all that is above it will be stored whole. The built-in tables go on from
+/// `next_block`.
+pub(crate) async fn rewind(
+    tx: &mut Tx,
+    chain_id: ChainId,
+    fork_block: BlockNumber,
+    next_block: BlockNumber,
+) -> Result<()> {
+    let update = query(
+        "WITH orphans AS (
+             DELETE FROM gap_emitters WHERE block_number > $2
+               AND gap = ANY(ARRAY(SELECT id FROM gaps WHERE chain_id = $1 AND lack ->> 'kind' = 'children'))
+         ), ends AS (
+             SELECT id, greatest(first_block, CASE WHEN of_contract THEN $2 + 1 ELSE $3 END) AS kept_end
+             FROM gaps WHERE chain_id = $1
+         )
+         UPDATE gaps g SET end_block = kept_end, unfilled_end = least(unfilled_end, kept_end)
+         FROM ends WHERE g.id = ends.id AND end_block > kept_end",
+    );
+    update
+        .bind(int(chain_id.0))
+        .bind(int(fork_block))
+        .bind(int(next_block))
+        .execute(&mut **tx)
+        .await?;
+    Ok(())
+}
+
+/// Forgets the gaps of a table or a contract whose rows are deleted, or only the one that is `only`.
+pub(crate) async fn forget(
+    tx: &mut Tx,
+    chain_id: ChainId,
+    (name, of_contract): (&str, bool),
+    only: Option<GapId>,
+) -> Result<()> {
+    let delete = query(
+        "WITH gone AS (
+             DELETE FROM gaps WHERE (chain_id, name, of_contract) = ($1, $2, $3) AND id = coalesce($4, id) RETURNING id
+         ), emitters AS (DELETE FROM gap_emitters WHERE gap = ANY(ARRAY(TABLE gone)))
+         DELETE FROM stream_debts WHERE gap = ANY(ARRAY(TABLE gone))",
+    );
+    let delete = delete.bind(int(chain_id.0)).bind(name).bind(of_contract);
+    delete.bind(only.map(|gap| int(gap.0))).execute(&mut **tx).await?;
+    Ok(())
+}
