@@ -3,6 +3,7 @@
 mod api;
 mod contracts;
 mod head;
+mod latency;
 mod measures;
 mod node;
 mod rig;

@@ -1,18 +1,14 @@
 //! Each figure in docs/performance.md.
 
-use std::time::{Duration, Instant};
-
 use clap::ValueEnum;
 use prism_testkit::Traffic;
-use tokio::{net::TcpListener, sync::mpsc, time::sleep};
 
 use crate::{
-    Arguments, Error, Result,
+    Arguments, Error, Result, latency,
     rig::{Cost, Rig, measure, quantile},
 };
 
 const REORG_DEPTH: u64 = 64;
-const LATENCY_SAMPLES: u64 = 300;
 /// The most runs at ten times the size.
 const LONG_RUNS: usize = 3;
 const ADDED_DELAY_MS: u64 = 50;
@@ -29,6 +25,8 @@ pub(crate) enum Measure {
     Rollback,
     /// From a new head to its webhook
     Latency,
+    /// The same while the history of tables fills, and that of a contract
+    History,
     /// The calls and the delay for a block every twelve seconds, and the calls while stuck
     Head,
     /// A block with 30 contracts, and with 300
@@ -67,7 +65,7 @@ struct Bench {
 pub(crate) async fn take(arguments: &Arguments) -> Result {
     let wants = |measure| arguments.measures.is_empty() || arguments.measures.contains(&measure);
     let (blocks, runs, whole) = (arguments.blocks, arguments.runs.max(1), ("", String::new()));
-    let length = if wants(Measure::Scale) { blocks * 10 } else { blocks } + LATENCY_SAMPLES + 1;
+    let length = if wants(Measure::Scale) { blocks * 10 } else { blocks } + latency::SAMPLES + 1;
     eprintln!("rendering {length} blocks");
     let mut bench = Bench { rig: Rig::start(&arguments.prism, length).await?, blocks, runs };
     println!(
@@ -99,7 +97,10 @@ pub(crate) async fn take(arguments: &Arguments) -> Result {
     }
     if wants(Measure::Latency) {
         bench.fresh(blocks, &whole).await?;
-        bench.latency().await?;
+        latency::usual(&mut bench.rig, blocks).await?;
+    }
+    if wants(Measure::History) {
+        latency::beside_history(&mut bench.rig, blocks).await?;
     }
     if wants(Measure::Head) {
         crate::head::measure(&bench.rig).await?;
@@ -209,45 +210,6 @@ impl Bench {
                 .map(|seconds| seconds * 1e3);
         println!(
             "{REORG_DEPTH} blocks on top of {stored}: ingested in {ingest:.0} ms, rolled back in {rollback:.0} ms"
-        );
-        Ok(())
-    }
-
-    async fn latency(&mut self) -> Result {
-        let (listener, (sender, mut arrivals)) =
-            (TcpListener::bind("127.0.0.1:0").await?, mpsc::unbounded_channel());
-        let first = self.blocks + 1;
-        let stream = format!(
-            "streams: {{ type: webhook, endpoint: http://{}, secret: c2VjcmV0, start_block: {first} }}",
-            listener.local_addr()?
-        );
-        let receive = async move |_body: String| {
-            sender.send(Instant::now()).map_err(|_| "the benchmark is over")
-        };
-        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(receive)).into_future());
-        self.rig.configure(&format!("ws: {}", self.rig.node.ws_url), &stream)?;
-        let _prism = self.rig.prism("run").spawn()?;
-
-        let mut samples = Vec::new();
-        for number in first..=first + LATENCY_SAMPLES {
-            let announced = Instant::now();
-            self.rig.node.set_head(number).await?;
-            let arrival =
-                tokio::time::timeout(Duration::from_secs(30), arrivals.recv()).await.ok().flatten();
-            samples.push(
-                (arrival.ok_or_else(|| Error::Failed("no webhook came".into()))? - announced)
-                    .as_secs_f64()
-                    * 1e3,
-            );
-            // Blocks come apart from each other, and at no fixed phase of the poll.
-            sleep(Duration::from_millis(40 + number % 7 * 10)).await;
-        }
-        // The first includes the start of the process.
-        samples.remove(0);
-        println!(
-            "new head to webhook, {LATENCY_SAMPLES} blocks: p50 {:.0} ms, p99 {:.0} ms",
-            quantile(samples.clone(), 0.5),
-            quantile(samples, 0.99)
         );
         Ok(())
     }
