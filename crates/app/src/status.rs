@@ -47,6 +47,8 @@ pub(crate) struct ContractReport {
     /// The last block that its tables cover.
     pub block: Option<u64>,
     pub undecoded_logs: u64,
+    /// False once it has left the config.
+    pub is_followed: bool,
 }
 
 /// A row of `coverage`, and what it still lacks below.
@@ -190,7 +192,13 @@ impl From<StreamStatus> for StreamReport {
 fn contract(it: &Checkpoint) -> ContractReport {
     let Checkpoint { start_block, next_block, undecoded_logs, .. } = *it;
     let block = (next_block > start_block).then(|| next_block - 1);
-    ContractReport { name: it.contract.to_string(), start_block, block, undecoded_logs }
+    ContractReport {
+        name: it.contract.to_string(),
+        start_block,
+        block,
+        undecoded_logs,
+        is_followed: !it.is_retired,
+    }
 }
 
 fn covered(coverage: &Coverage) -> Vec<CoverageReport> {

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use prism_domain::{
     BlockNumber, ChainId, Name,
-    internal::{Checkpoint, ConfiguredStart, Contract, Finality, IndexSettings},
+    internal::{ConfiguredStart, Contract, Finality, IndexSettings},
 };
 
 #[derive(Debug, Clone)]
@@ -42,16 +42,6 @@ impl NetworkSettings {
             contracts: Vec::new(),
             checksummed_for: None,
         }
-    }
-
-    /// The stored contracts that it follows. Some may be another instance's additions.
-    pub fn followed<'a>(
-        &self,
-        checkpoints: &'a [Checkpoint],
-    ) -> impl Iterator<Item = (&'a Arc<Contract>, &'a Checkpoint)> {
-        let is_own = |name: &Name| self.contracts.iter().any(|it| it.name == *name);
-        let followed = checkpoints.iter().filter(move |it| !it.is_retired || is_own(&it.contract));
-        followed.filter_map(|it| Some((it.definition.as_ref()?, it)))
     }
 
     /// How many blocks to stay behind the head.

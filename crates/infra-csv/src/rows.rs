@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, path::PathBuf};
 use prism_domain::{Message, MessageKind};
 use serde_json::Value;
 
+const SENDER: &str = "tx_from";
+
 /// Cells by column, in the order that a new file gets them.
 pub(crate) type Row = Vec<(String, String)>;
 
@@ -21,13 +23,17 @@ pub(crate) fn by_file(messages: &[Message]) -> serde_json::Result<BTreeMap<PathB
             MessageKind::Reorg => &["store", "source"],
             _ => &["store", "store_from", "epoch"],
         };
-        let mut add = |file: &str, shared: &[&'static str], own: Vec<(&str, &Value)>| {
+        let mut add = |file: &str, shared: &[&'static str], mut own: Vec<(&str, &Value)>| {
+            // All contracts share a file, and only some have senders.
+            let sender = own.extract_if(.., |cell| cell.0 == SENDER).last();
+            let sender =
+                (file == "contract_event").then(|| sender.unwrap_or((SENDER, &Value::Null)));
             let cells = own.into_iter().chain([("message_id", &body["id"])]);
             let (shared, trailing) = (shared.iter().map(field), trailing.iter().map(field));
             let owned = |(column, value): (&str, &Value)| (column.to_owned(), cell(value));
             let row = shared.map(owned).chain(cells.map(owned)).chain(trailing.map(owned));
             let path = PathBuf::from(message.network.as_str()).join(format!("{file}.csv"));
-            files.entry(path).or_default().push(row.collect());
+            files.entry(path).or_default().push(row.chain(sender.map(owned)).collect());
         };
         match message.kind {
             MessageKind::Events => {

@@ -38,8 +38,11 @@ pub(crate) fn gap(row: &PgRow) -> Result<Gap> {
 }
 
 pub(crate) async fn read_unfilled(tx: &mut Tx, chain_id: ChainId) -> Result<Vec<Gap>> {
-    let select =
-        query(select_gaps!("", "WHERE chain_id = $1 AND unfilled_end > first_block ORDER BY id"));
+    let select = query(select_gaps!(
+        "",
+        r#"WHERE chain_id = $1 AND unfilled_end > first_block
+           ORDER BY CASE WHEN of_contract THEN name END COLLATE "C" NULLS FIRST, id"#
+    ));
     select.bind(int(chain_id.0)).fetch_all(&mut **tx).await?.iter().map(gap).collect()
 }
 
@@ -100,10 +103,11 @@ pub(crate) async fn rewind(
              DELETE FROM gap_emitters WHERE block_number > $2
                AND gap = ANY(ARRAY(SELECT id FROM gaps WHERE chain_id = $1 AND lack ->> 'kind' = 'children'))
          ), ends AS (
-             SELECT id, greatest(first_block, CASE WHEN of_contract THEN $2 + 1 ELSE $3 END) AS kept_end
+             SELECT id, CASE WHEN of_contract THEN $2 + 1 ELSE $3 END AS kept_end
              FROM gaps WHERE chain_id = $1
          )
-         UPDATE gaps g SET end_block = kept_end, unfilled_end = least(unfilled_end, kept_end)
+         UPDATE gaps g
+         SET first_block = least(first_block, kept_end), end_block = kept_end, unfilled_end = least(unfilled_end, kept_end)
          FROM ends WHERE g.id = ends.id AND end_block > kept_end",
     );
     update

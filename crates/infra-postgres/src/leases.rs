@@ -53,20 +53,38 @@ fn is_absent() -> String {
     )
 }
 
+/// A condition on `instances`: one besides `me` that is there to follow `network`. Both are SQL.
+pub(crate) fn is_replica(me: &str, network: &str) -> String {
+    format!("id <> {me} AND {network} = ANY(duties) AND NOT {}", is_absent())
+}
+
 impl Database {
     /// This process's membership. `label` is how `prism status` names it.
     pub fn membership(&self, label: String) -> Arc<dyn Membership> {
         Arc::new(PgMembership { database: self.clone(), reserved: self.with_own_pool(1), label })
     }
 
-    /// Whether another instance is there to follow `network`.
+    /// Whether another instance is there to follow `network`. It waits for one to check in, since
+    /// this one may be the restart of one that was killed a moment ago.
     pub(crate) async fn has_replicas(&self, network: &Name) -> Result<bool> {
         let select = format!(
-            "SELECT FROM instances WHERE id <> $1 AND $2 = ANY(duties) AND NOT {}",
-            is_absent()
+            "SELECT max(checked_in_at)::text FROM instances WHERE {}",
+            is_replica("$1", "$2")
         );
-        let select = query(AssertSqlSafe(select)).bind(int(self.instance.0)).bind(network.as_str());
-        Ok(select.fetch_optional(&mut *self.snapshot().await?).await?.is_some())
+        let mut earlier = None;
+        loop {
+            let select =
+                query(AssertSqlSafe(&*select)).bind(int(self.instance.0)).bind(network.as_str());
+            let last: Option<String> =
+                select.fetch_one(&mut *self.snapshot().await?).await?.read_at(0)?;
+            match last {
+                None => return Ok(false),
+                Some(last) if earlier.replace(last.clone()).is_some_and(|it| it != last) => {
+                    return Ok(true);
+                }
+                Some(_) => tokio::time::sleep(CHECK_IN_PERIOD / 4).await,
+            }
+        }
     }
 
     /// The instances on this store, and who does what.

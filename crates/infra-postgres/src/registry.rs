@@ -28,6 +28,10 @@ impl NetworkRegistry for Database {
         Ok(self.apply(wanted).await?)
     }
 
+    async fn reconcile(&self, wanted: &Registration) -> Result<(), StoreError> {
+        Ok(self.settle_retirements(wanted).await?)
+    }
+
     fn chain(&self, chain_id: ChainId) -> NetworkStore {
         PgChain::ports(self.clone(), chain_id)
     }

@@ -95,9 +95,13 @@ impl NetworkReport {
                 format!("depth {depth} after block {fork_block}, at {detected_at} ({cause})");
             line("last reorg", text);
         }
-        for ContractReport { name, block, undecoded_logs, .. } in &self.contracts {
-            let block = or_none(*block);
-            line("contract", format!("{name} up to {block}, {undecoded_logs} logs undecoded"));
+        for ContractReport { name, block, undecoded_logs, is_followed, .. } in &self.contracts {
+            let (block, note) =
+                (or_none(*block), if *is_followed { "" } else { ", not in the config" });
+            line(
+                "contract",
+                format!("{name} up to {block}, {undecoded_logs} logs undecoded{note}"),
+            );
         }
         let mut by_state = BTreeMap::<_, Vec<_>>::new();
         for it in &self.coverage {

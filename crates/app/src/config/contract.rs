@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use alloy_json_abi::Event;
 use prism_domain::{
     Address, Name,
     internal::{
@@ -99,7 +100,7 @@ struct ContractFilter {
 struct FactorySection {
     /// One address or many.
     address: Vec<Parsed<WrittenAddress>>,
-    /// The declaration of the event that announces a child.
+    /// The event that announces a child: its declaration, or its name in `abi`.
     event: String,
     /// The parameter that holds the child's address, or a struct's field, as in `market.oracle`.
     parameter: String,
@@ -145,8 +146,12 @@ impl ContractSection {
         };
         let (nothing, mut contracts) = (Deployment::default(), Vec::new());
         for (at, key, deployment) in self.deployments(networks, &nothing)? {
-            let contract =
-                self.define(common.clone(), &types, (&key, deployment), &mut networks[at])?;
+            let contract = self.define(
+                common.clone(),
+                (known.as_deref(), &types),
+                (&key, deployment),
+                &mut networks[at],
+            )?;
             contracts.push((at, contract));
         }
         if let Some((_, contract)) = contracts.first() {
@@ -187,7 +192,7 @@ impl ContractSection {
     fn define(
         &self,
         mut definition: Definition,
-        types: &abi::Types,
+        (known, types): (Option<&[Event]>, &abi::Types),
         (prefix, own): (&str, &Deployment),
         network: &mut Network,
     ) -> Result<Contract, Invalid> {
@@ -205,8 +210,7 @@ impl ContractSection {
             }
             (None, Some(factory)) => Emitters::Children(Factory {
                 addresses: addresses(&factory.address, &key("factory.address"), network)?,
-                event: types
-                    .event(&factory.event)
+                event: abi::announcement(&factory.event, known, types.clone())
                     .map_err(|why| Invalid::new(&key("factory.event"), why))?,
                 parameter: factory.parameter.clone(),
             }),

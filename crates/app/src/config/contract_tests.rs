@@ -61,6 +61,10 @@ fn of_several_contracts_in_a_file_one_has_to_be_meant() {
         unclear.ends_with("is meant: Vault, Pool; name one, as in `0.json#Vault`"),
         "{unclear}"
     );
+    assert!(
+        events("abi: 0.json#Pol", &file("b.sol:Pool"))
+            .contains("no contract `Pol`, only Vault, Pool")
+    );
     assert_eq!(events("abi: 0.json#Pool", &file("b.sol:Pool")), "event B()");
     assert_eq!(events("abi: 0.json", &file("b.sol:Token")), "event B()");
     assert!(events("abi: 0.json#Vault", &file("b.sol:Vault")).contains("a.sol:Vault, b.sol:Vault"));
@@ -81,8 +85,9 @@ fn declarations_may_be_pasted_with_their_types() {
         address payable indexed payableTo
     );
     enum Side { Buy, Sell }
+    type Maker is address;
     struct Order {
-        address payable maker;
+        Maker maker;
         Side side;
     }";
     let expected =
@@ -94,6 +99,21 @@ fn declarations_may_be_pasted_with_their_types() {
         "struct Order { address maker; uint8 side; }"
     ]);
     assert_eq!(events("abi: 0.json", &[lines]), expected);
+}
+
+#[test]
+fn a_factorys_event_is_named_in_the_abi_or_brings_its_types() {
+    let file = [json!(["event Ping()", "event Made(address child)"])];
+    for (event, parameter) in
+        [("Made", "child"), ("'struct M { address a; } event Made(M m)'", "m.a")]
+    {
+        let address = ON_ROOTSTOCK.to_lowercase();
+        let factory = format!("{{ address: '{address}', event: {event}, parameter: {parameter} }}");
+        assert_eq!(
+            events(&format!("abi: 0.json\n  events: Ping\n  factory: {factory}"), &file),
+            "event Ping()"
+        );
+    }
 }
 
 #[test]
@@ -165,7 +185,7 @@ fn each_network_takes_the_common_keys_unless_it_has_its_own() {
 fn a_filter_is_checked_against_the_events() {
     for (filter, mistake) in [
         ("too: 1", "filter.args.too: the event `E` has no such parameter"),
-        ("n: [1, 256]", "filter.args.n: value 2 is no `uint8`"),
+        ("n: [1, 256]", "filter.args.n: entry 2 of the list is not a `uint8`"),
         ("n: []", "filter.args.n: an empty list would match nothing"),
         (&format!("to: {}", ON_ROOTSTOCK.replace("605", "606")), "has a wrong checksum"),
     ] {

@@ -103,6 +103,6 @@ impl Service<'_> {
         if is_unchanged {
             return Ok(());
         }
-        Ok(retry(Some(PATIENCE), || self.storage.database.preflight(&wanted, true)).await?)
+        Ok(retry(Some(PATIENCE), || self.storage.database.preflight(&wanted)).await?)
     }
 }

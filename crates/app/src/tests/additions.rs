@@ -239,7 +239,7 @@ async fn what_is_no_addition_is_named_with_its_command_and_changes_nothing() {
         (with("start_block: 5"), "has risen from 0 to 5"),
         (with("end_block: 19"), "blocks above its `end_block`"),
         (with("with_sender: true"), "`with_sender` has changed"),
-        (with("filter: { args: { value: 1 } }"), "its `filter` is narrower"),
+        (with("filter: { args: { value: 1 } }"), "its `filter` leaves out events"),
     ] {
         let refusal = story.refusal("large_transfer_threshold: 7", &sections).await;
         assert!(
@@ -250,4 +250,25 @@ async fn what_is_no_addition_is_named_with_its_command_and_changes_nothing() {
     let refusal = story.refusal("index: [transactions, token_transfers]", &widened).await;
     assert!(refusal.contains("`prism drop --network test --index logs,accounts`"), "{refusal}");
     assert_eq!(story.db.dump(31337, &all).await, before);
+}
+
+#[tokio::test]
+async fn an_event_that_would_take_the_logs_of_another_is_no_addition() {
+    let contract = |events: &[&str]| {
+        format!("contracts: {{ name: C, address: {}, events: {events:?} }}", Traffic::token(0))
+    };
+    let (paid, sig) = ("Paid(address indexed a, address b)", "Sig(bytes4 indexed a) anonymous");
+    let note = "Note(bytes32 indexed a, bytes32 indexed b, bytes32 indexed c) anonymous";
+    let mut story = Story::with(chain(5), "", &contract(&[paid, sig, note])).await;
+    story.settle().await;
+    for (event, loser) in [
+        ("Paid(address a, address indexed b) as Other", "`Paid`"),
+        ("Moved(address indexed a, address indexed b)", "`Note`"),
+    ] {
+        let refusal = story.refusal("", &contract(&[paid, sig, note, event])).await;
+        assert!(refusal.contains(&format!("were taken for {loser}")), "{refusal}");
+    }
+    // No hash of a signature passes for a `bytes4`.
+    story.reconfigure("", &contract(&[paid, sig, note, "Ping()"])).await;
+    assert_eq!(story.db.text("SELECT count(*) FROM events.c_ping").await, "0");
 }

@@ -3,7 +3,10 @@
 use prism_testkit::{SimChain, Tables, Traffic};
 
 use super::{
-    expected_events::Kind::{Any, Coin},
+    expected_events::{
+        Kind::{Any, Coin},
+        NFT_TABLE,
+    },
     story::{Story, chain},
 };
 
@@ -86,6 +89,61 @@ async fn a_relay_with_the_older_config_sends_the_new_event_too() {
     story.relays = older;
     story.node.update(|chain| chain.mine(30));
     story.settle().await;
-    let stored = story.db.dump(31337, &[Any.table(), "events.any_nft"]).await;
+    let stored = story.db.dump(31337, &[Any.table(), NFT_TABLE]).await;
     assert_eq!((stored.0.len(), story.sink(0).consumer().tables()), (2, stored));
+}
+
+async fn assert_consumer_has(story: &mut Story, table: &str) {
+    story.settle().await;
+    let (stored, sent) = (story.db.dump(31337, &[table]).await, story.sink(0).consumer().tables());
+    assert!(!stored.0.is_empty());
+    assert_eq!(sent.only(&[table]).difference_from(&stored), None);
+}
+
+#[tokio::test]
+async fn blocks_that_a_safe_distance_holds_back_stay_owed() {
+    let mut story = Story::with(chain(60), "", &sections(String::new(), "include: blocks")).await;
+    story.settle().await;
+    let contract = Any.config("reorg_safe_distance: 20");
+    story.reconfigure("", &sections(contract, "include: [blocks, Any]")).await;
+    story.settle().await;
+    story.node.update(|chain| chain.mine(30));
+    assert_consumer_has(&mut story, Any.table()).await;
+}
+
+#[tokio::test]
+async fn a_contract_that_comes_back_has_its_missed_blocks_sent() {
+    let with_contract = sections(Any.config("reorg_safe_distance: 9"), "include: [blocks, Any]");
+    let mut story = Story::with(chain(30), "", &with_contract).await;
+    story.settle().await;
+    story.reconfigure("", &sections(String::new(), "include: blocks")).await;
+    story.node.update(|chain| chain.mine(20));
+    story.settle().await;
+    story.reconfigure("", &with_contract).await;
+    story.node.update(|chain| chain.mine(20));
+    assert_consumer_has(&mut story, Any.table()).await;
+}
+
+#[tokio::test]
+async fn a_new_event_that_is_included_later_is_sent_whole() {
+    let mut story = Story::with(chain(40), "", &sections(Any.config(""), "include: Any")).await;
+    story.settle().await;
+    story.reconfigure("", &sections(Any.widened_config(""), "include: Any.Transfer")).await;
+    for depth in [0, 45] {
+        story.node.update(|chain| chain.reorg(depth, depth + 40));
+        story.settle().await;
+    }
+    story.reconfigure("", &sections(Any.widened_config(""), "include: Any")).await;
+    assert_consumer_has(&mut story, NFT_TABLE).await;
+}
+
+#[tokio::test]
+async fn including_an_old_contract_sends_no_part_of_its_history() {
+    let mut story = Story::with(chain(40), "", &sections(Coin.config(""), "include: blocks")).await;
+    story.settle().await;
+    for include in ["include: blocks", "include: [blocks, Coin]"] {
+        story.reconfigure("", &sections(Coin.widened_config(""), include)).await;
+        story.settle().await;
+    }
+    assert_eq!(blocks_sent(&story, 0), Vec::from_iter(0..=40));
 }

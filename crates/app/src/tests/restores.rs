@@ -107,9 +107,10 @@ async fn an_upgraded_database_is_the_earliest_store_and_keeps_its_ids() {
         .execute(
             "DROP FUNCTION prism_fingerprint;
              ALTER TABLE store_identity DROP name, DROP fingerprint;
-             ALTER TABLE stream_cursors DROP store_from;
-             DROP TABLE event_tables, table_starts CASCADE;
-             ALTER TABLE contracts DROP generation;
+             ALTER TABLE stream_cursors DROP store_from, DROP last_gap;
+             DROP TABLE event_tables, table_starts, definitions, gaps, gap_emitters, stream_debts CASCADE;
+             ALTER TABLE networks DROP history_from, DROP configured_start, DROP configs, DROP revision;
+             ALTER TABLE contracts DROP generation, DROP wanted_by, DROP retired;
              ALTER TABLE reorgs DROP store;
              DELETE FROM prism_migrations WHERE version = 5;
              UPDATE stream_cursors SET next_block = 9",

@@ -154,7 +154,8 @@ impl Story {
     pub(super) async fn refusal(&self, settings: &str, sections: &str) -> String {
         let config = configure(&self.prism, &self.node, settings, sections);
         let claims = <_>::default();
-        let outcome = register(&config.networks[0], &*self.source, &self.database, &claims).await;
+        let outcome =
+            register(&config.networks[0], &*self.source, &self.database, &claims, false).await;
         outcome.unwrap_err().to_string()
     }
 
@@ -288,8 +289,8 @@ pub(super) async fn boot(
     let (network, started) = (&config.networks[0], Instant::now());
     let source = prism.source_for(network).unwrap();
     let spec = loop {
-        match register(network, &*source, database, &<_>::default()).await {
-            Ok(spec) => break spec,
+        match register(network, &*source, database, &<_>::default(), false).await {
+            Ok(wanted) => break wanted.spec,
             Err(error) => assert!(started.elapsed() < PATIENCE, "{error}"),
         }
     };
@@ -298,7 +299,7 @@ pub(super) async fn boot(
     let backfill = Backfill::new(network, source.clone(), store.clone(), metrics.clone());
     let history = (
         TableHistory::new(network, source.clone(), store.clone(), metrics.clone()),
-        EventHistory::new(network, source.clone(), store.clone(), metrics.clone()),
+        EventHistory::new(source.clone(), store.clone(), metrics.clone()),
     );
     let relays = config.streams.iter().map(|stream| {
         let (subscription, outbox) =

@@ -118,6 +118,7 @@ async fn an_older_replica_follows_the_stored_definition() {
 
     let mut owner = older.start("run");
     owner.await_log("the stored definition wins").await;
+    assert_eq!(db.text("SELECT large_transfer_threshold > 5 FROM networks").await, "true");
     standby.stop().await;
     node.update(|chain| chain.reorg(5, 15));
     await_coin(&db, 2, 50).await;
@@ -163,4 +164,41 @@ async fn the_status_says_what_is_covered_and_how_long_the_rest_takes() {
     configure(&project, &node, "start_block: 10, end_block: 60", "");
     project.run("run", 0).await;
     db.assert_holds(&node.chain(), 10, &DEFAULT_TABLES).await;
+}
+
+#[tokio::test]
+async fn a_contract_is_followed_until_the_last_instance_that_has_it_is_gone() {
+    let (db, node) = (TestDatabase::new().await, node(20).await);
+    let (with, without) = (Project::new(&db), Project::new(&db));
+    configure(&with, &node, "start_block: 0", &format!("contracts: {}", coin(1)));
+    configure(&without, &node, "start_block: 0", "");
+    let mut older = with.start("run");
+    await_coin(&db, 1, 20).await;
+    let mut newer = without.start("run");
+    db.await_text("SELECT cardinality(configs) FROM networks", 2).await;
+    node.update(|chain| chain.mine(10));
+    await_coin(&db, 1, 30).await;
+
+    older.stop().await;
+    newer.await_log("no longer followed").await;
+    assert!(without.run("status", 0).await.stdout().contains("undecoded, not in the config"));
+    node.update(|chain| chain.mine(10));
+    db.await_head(&node.chain()).await;
+    // A deployment is rolled back.
+    let mut older = with.start("run");
+    await_coin(&db, 1, 40).await;
+    older.stop().await;
+    newer.stop().await;
+}
+
+#[tokio::test]
+async fn an_instance_that_was_just_killed_is_no_replica() {
+    let (db, node) = (TestDatabase::new().await, node(20).await);
+    let project = Project::new(&db);
+    configure(&project, &node, "start_block: 0", &format!("contracts: {}", coin(2)));
+    let mut prism = project.start("run");
+    await_coin(&db, 2, 20).await;
+    configure(&project, &node, "start_block: 0", &format!("contracts: {}", coin(1)));
+    prism.kill().await;
+    project.run("run", 2).await.assert_logged("prism reindex --contract Coin");
 }

@@ -29,7 +29,8 @@ impl EventDefinition {
         };
         let parameter = &self.parameters[at];
         let parsed = values.iter().zip(1..).map(|(text, position)| {
-            let expected = || format!("value {position} is no `{}`", parameter.spelled);
+            let expected =
+                || format!("entry {position} of the list is not a `{}`", parameter.spelled);
             parameter.parse_with_topic(text).ok_or_else(|| mistake(expected()))
         });
         let (values, topics): (_, Vec<_>) = parsed.collect::<Result<_, _>>()?;

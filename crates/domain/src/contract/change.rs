@@ -49,7 +49,30 @@ impl Additions {
             !earlier.any(|was| was.parameter == now.parameter && was.values.is_subset(&now.values))
         });
         self.is_wider |= stored.allowed != wanted.allowed;
-        self.differ_if(is_narrower, "its `filter` is narrower");
+        self.differ_if(is_narrower, "its `filter` leaves out events that were kept");
+    }
+
+    /// A log has one row, so an event that takes logs from another would change that one's table.
+    fn compare_claims(&mut self, stored: &Contract, wanted: &Contract) {
+        let named =
+            |it: &Contract| BTreeSet::<B256>::from_iter(it.topics().chain(it.other_topics.clone()));
+        let (were_named, are_named) = (named(stored), named(wanted));
+        self.is_wider |= !stored.other_topics.is_subset(&are_named);
+
+        let added = wanted.events.iter().filter(|it| self.tables.contains(&it.table.name));
+        let added: Vec<_> = added.collect();
+        for old in &stored.events {
+            let had = |topic: &B256| !were_named.contains(topic) && old.may_begin_with(topic);
+            let mut alike = added.iter().filter(|new| new.topic_count() == old.topic_count());
+            if alike
+                .any(|new| new.selector == old.selector || new.selector.is_some_and(|it| had(&it)))
+                || wanted.other_topics.iter().any(had)
+            {
+                let name = old.name();
+                self.differences
+                    .push(format!("it has a new event whose logs were taken for `{name}`"));
+            }
+        }
     }
 
     fn differ_if(&mut self, is_different: bool, difference: &str) {
@@ -59,7 +82,7 @@ impl Additions {
     }
 }
 
-const OTHER_EMITTERS: &str = "it has another `address` or `factory`";
+const OTHER_EMITTERS: &str = "it finds its addresses in another way: see `address` and `factory`";
 const OTHER_COLUMNS: &str = "`with_sender` has changed";
 
 impl Contract {
@@ -87,14 +110,7 @@ impl Contract {
         }
         found.differ_if(stored.with_sender != self.with_sender, OTHER_COLUMNS);
 
-        let named =
-            |it: &Self| BTreeSet::<B256>::from_iter(it.topics().chain(it.other_topics.clone()));
-        if stored.events.iter().any(|event| event.selector.is_none()) {
-            let has_more = !self.other_topics.is_subset(&named(stored));
-            found
-                .differ_if(has_more, "its ABI has new events that were taken for an anonymous one");
-            found.is_wider |= !stored.other_topics.is_subset(&named(self));
-        }
+        found.compare_claims(stored, self);
         found
     }
 

@@ -20,9 +20,7 @@ pub(super) struct Decoded {
 impl EventDefinition {
     /// The values in `log`, which names this event unless that is anonymous, or why it doesn't fit.
     pub(super) fn decode(&self, log: &Log) -> Result<Decoded, String> {
-        let selectors = usize::from(self.selector.is_some());
-        let topic_count =
-            selectors + self.parameters.iter().filter(|parameter| parameter.indexed).count();
+        let (selectors, topic_count) = (usize::from(self.selector.is_some()), self.topic_count());
         if log.topics.len() != topic_count {
             return Err(format!(
                 "it has {} topics, and {} has {topic_count}",
@@ -60,6 +58,17 @@ impl EventDefinition {
             values: values.collect::<Option<_>>().ok_or("a topic is not of its type")?,
             cleaned,
         })
+    }
+
+    pub(super) fn topic_count(&self) -> usize {
+        usize::from(self.selector.is_some())
+            + self.parameters.iter().filter(|it| it.indexed).count()
+    }
+
+    /// Whether it is anonymous, and one of its logs may have this first topic.
+    pub(super) fn may_begin_with(&self, topic: &B256) -> bool {
+        let first = self.parameters.iter().find(|it| it.indexed && self.selector.is_none());
+        first.is_some_and(|it| it.is_hashed() || self.topic_as(&it.kind, topic).is_some())
     }
 
     /// Only its shape tells an anonymous event from others, so there the padding has to be clean.

@@ -160,7 +160,7 @@ impl EventDefinition {
             let mut encoded = input.clone();
             has_fractions |= fixed_point::to_integers(&mut encoded.ty, &mut encoded.components);
             let kind = (encoded.resolve().ok().filter(|_| !spelled.contains('.')))
-                .ok_or_else(|| unusable(format!("`{spelled}` is not an ABI type")))?;
+                .ok_or_else(|| unusable(format!("`{spelled}` is not an ABI type; write `address` for a contract, and give a struct or an enum its own line")))?;
             words(&kind, 0).ok_or_else(too_big)?;
             let (indexed, components) = (input.indexed, input.components.clone());
             let spelled = input.ty.clone();

@@ -162,6 +162,11 @@ impl Checkpoint {
         Some(&all[all.binary_search_by_key(&contract, |it| &it.contract).ok()?])
     }
 
+    /// Those of `all` that every instance follows, whichever config they came from.
+    pub fn followed(all: &[Self]) -> impl Iterator<Item = (&Arc<Contract>, &Self)> {
+        all.iter().filter(|it| !it.is_retired).filter_map(|it| Some((it.definition.as_ref()?, it)))
+    }
+
     /// Whether its tables reach its end block.
     pub fn has_ended(&self) -> bool {
         self.definition

@@ -36,8 +36,7 @@ pub fn plan_contract(
         if !network.is_unused() {
             plan.announcements(None, blocks.clone());
             let from = if plan.has_factory() { blocks.end } else { start };
-            let first = NewGap::new(wanted.name.as_str(), Lack::ALL_EVENTS, from..blocks.end);
-            plan.gaps.push(NewGap { is_first: true, ..first });
+            plan.first_events(None, from..blocks.end);
         }
         return Ok(Some(ContractPlan { blocks, gaps: plan.gaps }));
     };
@@ -65,27 +64,31 @@ pub fn plan_contract(
         held = live.max(start)..live.max(start);
     }
 
+    let old = wanted.events.iter().map(|it| &it.table.name).filter(|it| !tables.contains(it));
+    let old: Vec<_> = old.cloned().collect();
+    if !tables.is_empty() && !network.is_unused() {
+        plan.first_events(Some(tables), start..held.end);
+    }
     if is_wider {
-        plan.events(None, Vec::new(), held.clone());
-    } else if !tables.is_empty() {
-        plan.events(Some(tables.clone()), Vec::new(), held.clone());
+        plan.events(&old, Vec::new(), held.clone());
     }
     if plan.has_factory() && !addresses.is_empty() {
         plan.announcements(Some(addresses), held.clone());
     } else if !is_wider && !addresses.is_empty() {
-        let old = wanted.events.iter().map(|it| &it.table.name).filter(|it| !tables.contains(it));
-        plan.events(Some(old.cloned().collect()), addresses, held.clone());
+        plan.events(&old, addresses, held.clone());
     }
     // A child that is known has no rows before the block that announced it.
     match plan.has_factory() {
         true => plan.announcements(None, start..held.start),
-        false => plan.events(None, Vec::new(), start..held.start),
+        false => plan.events(&old, Vec::new(), start..held.start),
     }
     // Streams have gone on without one that had stopped.
-    if (stored.is_retired || stored.has_ended()) && held.end < live {
-        plan.announcements(None, held.end..live);
-        plan.events(None, Vec::new(), held.end..live);
-        held.end = live;
+    let goes_on = wanted.end_block.is_none_or(|end| end >= held.end);
+    if (stored.is_retired || stored.has_ended()) && goes_on && !network.is_unused() {
+        let missed = held.end..live.max(held.end);
+        plan.announcements(None, missed.clone());
+        held.end = missed.end;
+        plan.first_events(None, missed);
     }
     Ok(Some(ContractPlan { blocks: start..held.end, gaps: plan.gaps }))
 }
@@ -108,16 +111,24 @@ impl Planner<'_> {
     }
 
     /// No `emitters` are all.
-    fn events(
-        &mut self,
-        tables: Option<Vec<String>>,
-        emitters: Vec<Address>,
-        blocks: Range<BlockNumber>,
-    ) {
+    fn events(&mut self, tables: &[String], emitters: Vec<Address>, blocks: Range<BlockNumber>) {
         if !blocks.is_empty() {
-            let lack = Lack::Events { tables, has_emitters: !emitters.is_empty() };
-            self.gaps
-                .push(NewGap { emitters, ..NewGap::new(self.wanted.name.as_str(), lack, blocks) });
+            let (tables, has_emitters) = (Some(tables.to_vec()), !emitters.is_empty());
+            let gap = NewGap::new(
+                self.wanted.name.as_str(),
+                Lack::Events { tables, has_emitters },
+                blocks,
+            );
+            self.gaps.push(NewGap { emitters, ..gap });
         }
+    }
+
+    /// Even an empty one tells the streams where the tables' rows begin.
+    fn first_events(&mut self, tables: Option<Vec<String>>, blocks: Range<BlockNumber>) {
+        let lack = Lack::Events { tables, has_emitters: false };
+        self.gaps.push(NewGap {
+            is_first: true,
+            ..NewGap::new(self.wanted.name.as_str(), lack, blocks)
+        });
     }
 }

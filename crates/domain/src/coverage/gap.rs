@@ -36,8 +36,6 @@ pub enum Lack {
 }
 
 impl Lack {
-    pub(super) const ALL_EVENTS: Self = Self::Events { tables: None, has_emitters: false };
-
     /// Whether it is a contract's, and not a built-in table's.
     pub fn is_contracts(&self) -> bool {
         matches!(self, Self::Events { .. } | Self::Children { .. })
@@ -68,7 +66,7 @@ pub struct NewGap {
     pub emitters: Vec<Address>,
     /// Where it lacks that.
     pub blocks: Range<BlockNumber>,
-    /// Whether the table or the contract itself is new.
+    /// Whether its tables are new, or are taken up again.
     pub is_first: bool,
 }
 
@@ -91,13 +89,23 @@ pub struct Gap {
     pub blocks: Range<BlockNumber>,
     /// The lowest block that is filled.
     pub unfilled_end: BlockNumber,
-    /// Whether the table or the contract itself was new.
+    /// Whether its tables were new, or were taken up again.
     pub is_first: bool,
     /// How long the rest takes at the recent rate, once there is one.
     pub time_left: Option<Duration>,
 }
 
 impl Gap {
+    /// The name of its contract, unless it is a built-in table's.
+    pub fn contract(&self) -> Option<&str> {
+        self.lack.is_contracts().then_some(&self.name)
+    }
+
+    /// What tells its table or contract from any other.
+    pub fn subject(&self) -> (&str, bool) {
+        (&self.name, self.lack.is_contracts())
+    }
+
     /// The blocks that it still lacks.
     pub fn unfilled(&self) -> Range<BlockNumber> {
         self.blocks.start..self.unfilled_end

@@ -17,7 +17,7 @@ pub struct Coverage {
     pub network: StoredNetwork,
     /// Its contracts, by name.
     pub checkpoints: Vec<Checkpoint>,
-    /// The gaps that have yet to be filled.
+    /// The gaps that have yet to be filled: those of built-in tables, and then by contract.
     pub gaps: Vec<Gap>,
 }
 
@@ -29,7 +29,8 @@ impl Coverage {
 
     /// The gaps of a contract.
     pub fn gaps_of_contract(&self, name: &str) -> impl Iterator<Item = &Gap> {
-        self.gaps.iter().filter(move |gap| gap.lack.is_contracts() && gap.name == name)
+        let from = self.gaps.partition_point(|gap| gap.contract() < Some(name));
+        self.gaps[from..].iter().take_while(move |gap| gap.name == name)
     }
 
     /// The block from which a built-in table has no gap.

@@ -44,15 +44,20 @@ pub struct Registration {
     pub start: ConfiguredStart,
     /// Its contracts.
     pub contracts: Vec<Arc<Contract>>,
+    /// Text that differs between any two configs that ask for other data.
+    pub digest: String,
+    /// Whether the instance has registered it before, so that it is no new word of the operator's.
+    pub is_repeated: bool,
 }
 
 impl Registration {
-    /// Text that differs between any two configs that ask for other data.
-    pub fn digest(&self) -> String {
-        let mut contracts: Vec<_> = self.contracts.iter().map(|it| it.digest()).collect();
-        contracts.sort_unstable();
-        let (index, contracts) = (&self.spec.index, contracts.concat());
-        alloy_primitives::keccak256(format!("{} {index} {contracts}", self.start)).to_string()
+    /// An instance's first with this config.
+    pub fn new(spec: NetworkSpec, start: ConfiguredStart, contracts: Vec<Arc<Contract>>) -> Self {
+        let mut digests: Vec<_> = contracts.iter().map(|it| it.digest()).collect();
+        digests.sort_unstable();
+        let text = format!("{start} {} {}", spec.index, digests.concat());
+        let digest = alloy_primitives::keccak256(text).to_string();
+        Self { spec, start, contracts, digest, is_repeated: false }
     }
 }
 

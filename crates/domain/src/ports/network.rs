@@ -119,6 +119,10 @@ pub trait NetworkRegistry: Send + Sync {
     /// replicas, left out with a warning.
     async fn register(&self, wanted: &Registration) -> Result<(), StoreError>;
 
+    /// Has the store follow a registered config's contracts, and retires those that have left both
+    /// the newest config and every running instance's. Cheap when there is nothing to do.
+    async fn reconcile(&self, wanted: &Registration) -> Result<(), StoreError>;
+
     /// The store of a registered network.
     fn chain(&self, chain_id: ChainId) -> NetworkStore;
 

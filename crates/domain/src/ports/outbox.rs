@@ -48,8 +48,17 @@ pub enum Backlog {
 pub struct Debt {
     /// The gap.
     pub gap: GapId,
-    /// Those that it has yet to send. `None` forgets what it has sent.
-    pub blocks: Option<Range<BlockNumber>>,
+    /// Those that it has yet to send.
+    pub owed: Owed,
+}
+
+/// What a stream has yet to send of a gap.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Owed {
+    /// These blocks. Nothing, once they are none.
+    Blocks(Range<BlockNumber>),
+    /// All that it passes from this block on, should it come to include the gap's tables.
+    IfIncluded(BlockNumber),
 }
 
 /// One snapshot of what a stream reads.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use super::{Cursor, Delivery, Subscription};
-use crate::{BUILT_IN, BlockNumber, Checkpoint, Debt, Gap, Lack, Name, StoredNetwork, Table};
+use crate::{BUILT_IN, BlockNumber, Checkpoint, Debt, Gap, Lack, Name, Owed, StoredNetwork, Table};
 
 /// What a stream includes wholesale. Another instance may add to that, so the store says what it is.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -53,9 +53,7 @@ impl Subscription {
 
         let mut contracts = BTreeSet::from_iter(self.tables.iter().filter_map(|it| it.contract()));
         if self.selection.is_default {
-            let followed =
-                checkpoints.iter().filter(|it| !it.is_retired && it.definition.is_some());
-            contracts.extend(followed.map(|it| &it.contract));
+            contracts.extend(Checkpoint::followed(checkpoints).map(|(it, _)| &it.name));
         }
         for name in contracts {
             let stored = Checkpoint::find(checkpoints, name)?;
@@ -68,7 +66,9 @@ impl Subscription {
                 None => tables.extend(configured.clone().cloned()),
             }
             starts.push(stored.start_block);
-            end = if stored.has_ended() { end } else { end.min(stored.next_block) };
+            if !stored.has_ended() && !stored.is_retired {
+                end = end.min(stored.next_block);
+            }
         }
         let (lowest, highest) = (*starts.iter().min()?, *starts.iter().max()?);
         // A contract that starts after its network is taken to have no events before.
@@ -80,7 +80,7 @@ impl Subscription {
 impl Ready {
     /// Whether `gap` is of something that is included.
     pub fn includes(&self, gap: &Gap) -> bool {
-        let contract = gap.lack.is_contracts().then_some(&*gap.name);
+        let contract = gap.contract();
         let owner = |table: &Arc<Table>| table.contract().map(Name::as_str).cmp(&contract);
         let from = self.tables.partition_point(|table| owner(table).is_lt());
         self.tables[from..].iter().take_while(|it| owner(it).is_eq()).any(|it| gap.concerns(it))
@@ -98,17 +98,33 @@ impl Ready {
         start..ahead.fold(self.blocks.end, u64::min)
     }
 
-    /// What has to be recorded about a gap that is newer than `cursor`, if anything.
-    pub fn debt(&self, cursor: &Cursor, gap: &Gap, is_recorded: bool) -> Option<Debt> {
+    /// What has to be recorded about `gaps`, which are newer than `cursor`. Each comes with what is
+    /// recorded now.
+    pub fn debts(&self, cursor: &Cursor, gaps: &[&(Gap, Option<Owed>)]) -> Vec<Debt> {
+        let firsts = gaps.iter().filter(|(gap, _)| gap.is_first);
+        let added: BTreeSet<_> = firsts.map(|(gap, _)| gap.subject()).collect();
+        let changed = gaps.iter().filter(|(gap, _)| !matches!(gap.lack, Lack::Children { .. }));
+        let changed = changed.filter_map(|(gap, recorded)| {
+            let owed = self.owed(cursor, gap, recorded.clone(), added.contains(&gap.subject()));
+            (Some(&owed) != recorded.as_ref()).then_some(Debt { gap: gap.id, owed })
+        });
+        changed.collect()
+    }
+
+    /// `is_added` is whether the gap's table or contract came after the stream.
+    fn owed(&self, cursor: &Cursor, gap: &Gap, recorded: Option<Owed>, is_added: bool) -> Owed {
+        let (start, passed) = (gap.blocks.start.max(cursor.first_block), cursor.next_block);
         // An instance whose config doesn't include a new table moves the cursor past its live rows.
-        let end =
-            if gap.is_first { cursor.next_block } else { cursor.next_block.min(gap.blocks.end) };
-        let blocks = gap.blocks.start.max(cursor.first_block)..end;
-        let has_rows = self.includes(gap) && !matches!(gap.lack, Lack::Children { .. });
-        match (has_rows, is_recorded) {
-            (true, false) => Some(Debt { gap: gap.id, blocks: Some(blocks) }),
-            (false, true) if gap.is_first => Some(Debt { gap: gap.id, blocks: None }),
-            _ => None,
+        let end = if gap.is_first { passed } else { passed.min(gap.blocks.end) };
+        match (recorded, self.includes(gap)) {
+            (None, true) => Owed::Blocks(start..end),
+            (None, false) if is_added => Owed::IfIncluded(start),
+            // Including an old table sends none of its history, rather than a part.
+            (None, false) => Owed::Blocks(end..end),
+            (Some(Owed::IfIncluded(from)), true) => Owed::Blocks(from..end),
+            (Some(Owed::Blocks(left)), false) if !left.is_empty() => Owed::IfIncluded(left.start),
+            (Some(Owed::Blocks(_)), false) if gap.is_first => Owed::IfIncluded(passed),
+            (Some(unchanged), _) => unchanged,
         }
     }
 }

@@ -13,7 +13,7 @@ use std::{
 use futures_util::{FutureExt, future::maybe_done};
 use prism_domain::{
     BlockNumber, ChainError, Name, Position,
-    internal::{BatchPart, Contract, ContractBatch, Emitters, NetworkStore},
+    internal::{BatchPart, Checkpoint, Contract, ContractBatch, Emitters, NetworkStore},
     ports::{ChainSource, SourceError, StoreError},
 };
 use tokio::time::{Instant, sleep, sleep_until};
@@ -110,7 +110,7 @@ impl Backfill {
     async fn read_coverage(&mut self) -> Result<Position, ChainError> {
         let coverage = self.store.coverage.coverage().await?;
         let position = coverage.network.position;
-        let followed: Vec<_> = self.network.followed(&coverage.checkpoints).collect();
+        let followed: Vec<_> = Checkpoint::followed(&coverage.checkpoints).collect();
         if !followed.iter().map(|it| &it.0.name).eq(self.contracts.iter().map(|it| &it.0.name)) {
             let mut states: BTreeMap<_, _> =
                 self.contracts.drain(..).map(|(it, state)| (it.name.clone(), state)).collect();

@@ -4,19 +4,19 @@ use async_trait::async_trait;
 use prism_domain::{
     Name,
     internal::{
-        BatchPart, BlockNeeds, BlockWriter, ContractBatch, NetworkSpec, NetworkStore, Segment,
+        BatchPart, BlockNeeds, BlockWriter, Checkpoint, ContractBatch, NetworkSpec, NetworkStore,
+        Segment,
     },
     ports::StoreError,
 };
 use tokio::sync::{Mutex, watch};
 
 use super::ChildCache;
-use crate::{NetworkMetrics, NetworkSettings};
+use crate::NetworkMetrics;
 
 /// The follower's writer. To each segment it adds the rows of the contracts that are level with it.
 pub(crate) struct Writer {
     pub store: NetworkStore,
-    pub network: NetworkSettings,
     pub spec: NetworkSpec,
     /// What the segments have for contracts. One that needs more is left to the backfill.
     pub kept: BlockNeeds,
@@ -42,7 +42,7 @@ impl Writer {
         let (position, checkpoints) = self.store.coverage.checkpoints().await?;
         let (mut batch, mut children) =
             (ContractBatch::new(position.epoch, Vec::new()), self.children.lock().await);
-        for (contract, checkpoint) in Vec::from_iter(self.network.followed(&checkpoints)) {
+        for (contract, checkpoint) in Vec::from_iter(Checkpoint::followed(&checkpoints)) {
             let next = checkpoint.next_block;
             let end = contract.goal(self.spec.chain_id, &position).min(segment.tip().number + 1);
             if (segment.first().number..end).contains(&next)

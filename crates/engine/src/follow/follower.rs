@@ -7,7 +7,8 @@ use prism_domain::{
     BlockNumber, ChainError, Epoch, Header, Position, Reorg, ReorgCoordinator, ReorgHandler,
     Verdict,
     internal::{
-        Activity, BlockNeeds, Condition, Coverage, FinalityTracker, NetworkSpec, NetworkStore,
+        Activity, BlockNeeds, Checkpoint, Condition, Coverage, FinalityTracker, NetworkSpec,
+        NetworkStore,
     },
     ports::{
         ChainSource, EvmTransactionBatchService, Signal, SourceError, SourceFault, StoreError,
@@ -105,7 +106,6 @@ impl Follower {
         }
         let writer = Writer {
             store: store.clone(),
-            network: network.clone(),
             spec: spec.clone(),
             kept: demands.kept,
             children: <_>::default(),
@@ -294,7 +294,7 @@ impl Follower {
             has_rows_below_start: position.history_from < position.start_block,
             ..<_>::default()
         };
-        for (contract, checkpoint) in network.followed(&checkpoints) {
+        for (contract, checkpoint) in Checkpoint::followed(&checkpoints) {
             demands.kept.logs = stored.spec.index.needs_bodies();
             demands.kept.senders |= demands.kept.logs && contract.with_sender;
             demands.has_rows_below_start |= checkpoint.start_block < position.start_block;

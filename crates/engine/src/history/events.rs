@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Setback;
 use crate::{
-    Fetched, NetworkMetrics, NetworkSettings, Span,
+    Fetched, NetworkMetrics, Span,
     contracts::{Ancestors, ChildCache},
     fetch_batch,
 };
@@ -46,7 +46,6 @@ struct GapState {
 }
 
 pub struct EventHistory {
-    network: NetworkSettings,
     source: Arc<dyn ChainSource>,
     store: NetworkStore,
     metrics: Arc<NetworkMetrics>,
@@ -59,13 +58,12 @@ pub struct EventHistory {
 
 impl EventHistory {
     pub fn new(
-        network: &NetworkSettings,
         source: Arc<dyn ChainSource>,
         store: NetworkStore,
         metrics: Arc<NetworkMetrics>,
     ) -> Self {
         let (epoch, gaps, children, ancestors) = <_>::default();
-        Self { network: network.clone(), source, store, metrics, epoch, gaps, children, ancestors }
+        Self { source, store, metrics, epoch, gaps, children, ancestors }
     }
 
     pub fn trouble(&self) -> Option<Condition> {
@@ -76,7 +74,7 @@ impl EventHistory {
     /// point loses nothing.
     pub async fn step(&mut self, coverage: &Coverage) -> bool {
         let position = coverage.network.position;
-        let followed = self.network.followed(&coverage.checkpoints);
+        let followed = Checkpoint::followed(&coverage.checkpoints);
         let followed: HashMap<_, _> = followed.map(|it| (it.0.name.as_str(), it)).collect();
         let lacking = coverage.gaps.iter().filter(|gap| gap.lack.is_contracts());
         let mut lacking: Vec<Lacking> = lacking
@@ -86,7 +84,7 @@ impl EventHistory {
         self.gaps.extend(
             lacking.iter().map(|it| (it.0.id, states.remove(&it.0.id).unwrap_or_default())),
         );
-        self.children.retain(|name, _| lacking.iter().any(|it| it.1.name == *name));
+        self.children.retain(|name, _| coverage.gaps_of_contract(name.as_str()).next().is_some());
         if std::mem::replace(&mut self.epoch, position.epoch) != position.epoch {
             self.gaps.values_mut().for_each(|state| state.part = None);
         }

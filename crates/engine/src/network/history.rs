@@ -1,8 +1,10 @@
 //! Running the fillers of a network's gaps.
 
-use std::{convert::Infallible, time::Duration};
+use std::{collections::HashSet, convert::Infallible, time::Duration};
 
-use prism_domain::internal::{Activity, Condition, Coverage, Gap, NetworkSpec, NetworkStore};
+use prism_domain::internal::{
+    Activity, Checkpoint, Condition, Coverage, Gap, NetworkSpec, NetworkStore,
+};
 use tokio::time::{sleep, timeout};
 
 use super::{NetworkTask, may_fill};
@@ -22,10 +24,10 @@ enum Filler {
 impl NetworkTask {
     /// What it has yet to fill.
     pub(super) fn history_of(&self, coverage: &Coverage) -> HistoryProgress {
-        let followed: Vec<_> =
-            self.network.followed(&coverage.checkpoints).map(|it| it.0.name.as_str()).collect();
+        let followed: HashSet<_> =
+            Checkpoint::followed(&coverage.checkpoints).map(|it| it.0.name.as_str()).collect();
         let mut gaps = coverage.gaps.clone();
-        gaps.retain(|gap| !gap.lack.is_contracts() || followed.contains(&&*gap.name));
+        gaps.retain(|gap| gap.contract().is_none_or(|name| followed.contains(name)));
         HistoryProgress {
             revision: coverage.network.position.revision,
             gaps,
@@ -49,8 +51,7 @@ impl NetworkTask {
             }
         };
         let of_events = async {
-            let mut events =
-                EventHistory::new(network, source.clone(), store.clone(), metrics.clone());
+            let mut events = EventHistory::new(source.clone(), store.clone(), metrics.clone());
             loop {
                 let has_tried = events.step(&self.await_gaps(&store, Filler::Events).await).await;
                 self.end_step(Filler::Events, events.trouble(), has_tried).await;

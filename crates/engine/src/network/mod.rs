@@ -8,7 +8,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use prism_domain::{
-    internal::{Activity, Condition, NetworkSpec, Store, StoreIdentity},
+    internal::{Activity, Condition, NetworkSpec, Registration, Store, StoreIdentity},
     ports::{ChainSource, SignalSource, SourceFault, StoreError},
 };
 use tokio::{
@@ -94,14 +94,17 @@ impl NetworkTask {
         registered: &watch::Sender<Option<NetworkSpec>>,
     ) -> Result<Infallible, StartError> {
         loop {
-            let (spec, store) = self.register().await?;
-            registered.send_replace(Some(spec));
+            let is_repeated = registered.borrow().is_some();
+            let (wanted, store) = self.register(is_repeated).await?;
+            registered.send_replace(Some(wanted.spec.clone()));
             self.committed.send_replace(());
             loop {
                 sleep(RESTORE_POLL).await;
                 if self.store.identity().await.is_ok_and(|now| now != store) {
                     break;
                 }
+                // The follower reports a database that is down.
+                let _ = self.store.reconcile(&wanted).await;
             }
         }
     }
@@ -152,13 +155,17 @@ impl NetworkTask {
     }
 
     /// With the store that it was registered in.
-    async fn register(&self) -> Result<(NetworkSpec, StoreIdentity), StartError> {
+    async fn register(
+        &self,
+        is_repeated: bool,
+    ) -> Result<(Registration, StoreIdentity), StartError> {
         let mut retry = Backoff::default();
         loop {
             let attempt = async {
                 let store = self.store.identity().await?;
                 Ok((
-                    register(&self.network, &*self.source, &*self.store, &self.claims).await?,
+                    register(&self.network, &*self.source, &*self.store, &self.claims, is_repeated)
+                        .await?,
                     store,
                 ))
             };

@@ -31,11 +31,13 @@ pub async fn register(
     source: &dyn ChainSource,
     registry: &dyn NetworkRegistry,
     claims: &ChainClaims,
-) -> Result<NetworkSpec, StartError> {
+    is_repeated: bool,
+) -> Result<Registration, StartError> {
     let wanted = resolve(network, source, &registry.networks().await?, claims).await?;
+    let wanted = Registration { is_repeated, ..wanted };
     match registry.register(&wanted).await {
         Err(StoreError::Refused(message)) => Err(StartError::Usage(message)),
-        outcome => Ok(outcome.map(|()| wanted.spec)?),
+        outcome => Ok(outcome.map(|()| wanted)?),
     }
 }
 
@@ -100,5 +102,5 @@ pub fn registration(
     }
     let (index, window_size) = (network.index.clone(), network.window_size);
     let spec = NetworkSpec { name: name.clone(), chain_id, start_block, index, window_size };
-    Ok(Registration { spec, start: network.start_block, contracts: network.contracts.clone() })
+    Ok(Registration::new(spec, network.start_block, network.contracts.clone()))
 }

@@ -4,7 +4,9 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use prism_domain::{
     BlockNumber, ChainId, Message, Name,
-    internal::{Backlog, Composer, Cursor, Debt, Outbox, StoredBlock, Subscription, Watchlists},
+    internal::{
+        Backlog, Composer, Cursor, Debt, Outbox, Owed, StoredBlock, Subscription, Watchlists,
+    },
     ports::{Sink, SinkError, StoreError},
 };
 use tokio::time::Instant;
@@ -86,9 +88,8 @@ impl Relay {
                 let outcome = self.forward(&composer, &blocks, next_block, &mut reached).await;
                 if reached > owed.start {
                     self.announce_again(&composer, &blocks, reached.min(cursor.next_final)).await?;
-                    self.outbox
-                        .owe(cursor, &[Debt { gap, blocks: Some(reached..owed.end) }])
-                        .await?;
+                    let owed = Owed::Blocks(reached..owed.end);
+                    self.outbox.owe(cursor, &[Debt { gap, owed }]).await?;
                 }
                 outcome?;
                 self.accepted.clear();

@@ -136,7 +136,7 @@ async function show(network) {
   fill(".endpoints", network.endpoints.map((it) => [it.endpoint, it.fault ?? "healthy", it.fault ? "bad" : "good"]));
   fill(".streams", network.streams.map((it) => [`${it.name} (${it.delivery})`, `${some(it.lag, "block")} behind${it.error ? `: ${it.error}` : ""}`, it.error ? "bad" : "good"]));
   fill(".coverage", network.coverage.map((it) => [it.name, covered(it), it.blocks_left ? "warn" : "muted"]));
-  fill(".contracts", network.contracts.map((it) => [it.name, `up to ${count(it.block)}${it.undecoded_logs ? `, ${some(it.undecoded_logs, "log")} undecoded` : ""}`, "muted"]));
+  fill(".contracts", network.contracts.map((it) => [it.name, `up to ${count(it.block)}${it.undecoded_logs ? `, ${some(it.undecoded_logs, "log")} undecoded` : ""}${it.is_followed ? "" : ", not in the config"}`, "muted"]));
 }
 
 /** @type {() => Promise<void>} */

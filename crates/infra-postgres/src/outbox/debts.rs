@@ -1,11 +1,11 @@
 //! The rows that a stream sends next: those after its cursor, or else history that it owes.
 
-use std::ops::Range;
+use std::collections::BTreeSet;
 
 use alloy_primitives::map::AddressHashSet;
 use prism_domain::{
-    Address, BlockNumber,
-    internal::{Backlog, Cell, Cursor, Debt, Gap, Lack, Ready, Role, Row, StoredBlock},
+    Address,
+    internal::{Backlog, Cell, Cursor, Debt, Gap, Lack, Owed, Ready, Role, Row, StoredBlock},
     ports::StoreError,
 };
 
@@ -32,16 +32,20 @@ impl PgOutbox {
         let select = self.keyed(select_gaps!(
             ", d.next_block AS owed_from, d.end_block AS owed_end",
             "LEFT JOIN stream_debts d ON d.gap = id AND stream = $1
-             WHERE chain_id = $2 AND (id > $3 OR unfilled_end > first_block) ORDER BY id"
+             WHERE chain_id = $2 AND (unfilled_end > first_block
+                    OR id > $3 AND (is_first OR d.end_block IS NULL OR d.next_block < d.end_block))
+             ORDER BY id"
         ));
-        let mut gaps = Vec::<(Gap, Option<Range<BlockNumber>>)>::new();
+        let mut gaps = Vec::new();
         for row in select.bind(int(last_gap)).fetch_all(&mut **tx).await? {
-            let owed = Option::zip(row.read("owed_from")?, row.read("owed_end")?);
-            gaps.push((gap(&row)?, owed.map(|(from, end)| from..end)));
+            let owed = match (row.read("owed_from")?, row.read("owed_end")?) {
+                (Some(from), Some(end)) => Some(Owed::Blocks(from..end)),
+                (from, _) => from.map(Owed::IfIncluded),
+            };
+            gaps.push((gap(&row)?, owed));
         }
-        let newer = gaps.iter().filter(|(gap, _)| gap.id.0 > last_gap);
-        let debts: Vec<_> =
-            newer.filter_map(|(gap, owed)| ready.debt(&cursor, gap, owed.is_some())).collect();
+        let newer = Vec::from_iter(gaps.iter().filter(|(gap, _)| gap.id.0 > last_gap));
+        let debts = ready.debts(&cursor, &newer);
         if !debts.is_empty() {
             return Ok(Backlog::Debts(debts));
         }
@@ -51,24 +55,25 @@ impl PgOutbox {
             return Ok(Backlog::Blocks { blocks, next_block: range.end });
         }
 
-        let mut backlog = Backlog::Empty;
-        for (gap, owed) in gaps.iter().filter(|(gap, _)| ready.includes(gap)) {
-            match owed.clone().filter(|owed| !owed.is_empty()) {
-                _ if !gap.unfilled().is_empty() => backlog = Backlog::Awaited,
-                Some(owed) => {
-                    let tables =
-                        Vec::from_iter(ready.tables.iter().filter(|it| gap.concerns(it)).cloned());
-                    let (mut blocks, read) = self.page(tx, &tables, owed.clone(), blocks).await?;
-                    self.keep_lacked(tx, gap, &mut blocks).await?;
-                    return Ok(Backlog::History {
-                        gap: gap.id,
-                        blocks,
-                        owed,
-                        next_block: read.end,
-                    });
-                }
-                None => {}
+        gaps.retain(|(gap, _)| ready.includes(gap));
+        let open = gaps.iter().filter(|(gap, _)| !gap.unfilled().is_empty());
+        let open: BTreeSet<_> = open.map(|(gap, _)| gap.subject()).collect();
+        let mut backlog = if open.is_empty() { Backlog::Empty } else { Backlog::Awaited };
+        for (gap, owed) in gaps.iter().filter(|(gap, _)| !open.contains(&gap.subject())) {
+            let owed = match owed {
+                Some(Owed::Blocks(owed)) if !owed.is_empty() => owed.clone(),
+                _ => continue,
+            };
+            // A contract may be behind the cursor, as one with a safe distance is at first.
+            let stored = owed.start..owed.end.min(ready.blocks.end);
+            if stored.is_empty() {
+                backlog = Backlog::Awaited;
+                continue;
             }
+            let tables = Vec::from_iter(ready.tables.iter().filter(|it| gap.concerns(it)).cloned());
+            let (mut blocks, read) = self.page(tx, &tables, stored, blocks).await?;
+            self.keep_lacked(tx, gap, &mut blocks).await?;
+            return Ok(Backlog::History { gap: gap.id, blocks, owed, next_block: read.end });
         }
         Ok(backlog)
     }
@@ -116,19 +121,19 @@ impl PgOutbox {
         if hold.execute(&mut *tx).await?.rows_affected() == 0 {
             return Err(StoreError::Conflict.into());
         }
-        let each = |bound: fn(&Range<BlockNumber>) -> u64| -> Vec<_> {
-            debts.iter().map(|debt| debt.blocks.as_ref().map(bound).map(int)).collect()
-        };
+        let bounds = debts.iter().map(|debt| match &debt.owed {
+            Owed::Blocks(blocks) => (int(blocks.start), Some(int(blocks.end))),
+            Owed::IfIncluded(from) => (int(*from), None),
+        });
+        let (starts, ends): (Vec<_>, Vec<_>) = bounds.unzip();
         query(
-            "WITH debts AS (SELECT * FROM unnest($2::bigint[], $3::bigint[], $4::bigint[]) d (gap, first, end_block)),
-                  forgotten AS (DELETE FROM stream_debts WHERE stream = $1 AND gap IN (SELECT gap FROM debts WHERE first IS NULL))
-             INSERT INTO stream_debts SELECT $1, * FROM debts WHERE first IS NOT NULL
-             ON CONFLICT (stream, gap) DO UPDATE SET next_block = excluded.next_block",
+            "INSERT INTO stream_debts SELECT $1, * FROM unnest($2::bigint[], $3::bigint[], $4::bigint[])
+             ON CONFLICT (stream, gap) DO UPDATE SET next_block = excluded.next_block, end_block = excluded.end_block",
         )
         .bind(self.stream.as_str())
         .bind(debts.iter().map(|debt| int(debt.gap.0)).collect::<Vec<_>>())
-        .bind(each(|blocks| blocks.start))
-        .bind(each(|blocks| blocks.end))
+        .bind(starts)
+        .bind(ends)
         .execute(&mut *tx)
         .await?;
         Ok(tx.commit().await?)

@@ -170,7 +170,9 @@ impl Outbox for PgOutbox {
                  WHERE stream = $1 AND chain_id = $2 AND (replays, epoch, next_block, next_final) = ($3, $4, $5, $6)
                  RETURNING stream
              ), debts AS (
-                 UPDATE stream_debts SET end_block = $8 WHERE $8 < $5 AND stream = (TABLE moved) AND end_block > $8
+                 UPDATE stream_debts
+                 SET next_block = least(next_block, $8), end_block = CASE WHEN end_block > $8 THEN $8 END
+                 WHERE $8 < $5 AND stream = (TABLE moved) AND coalesce(end_block, next_block) > $8
                    AND gap IN (SELECT id FROM gaps WHERE chain_id = $2)
              )
              TABLE moved",
@@ -202,8 +204,9 @@ impl Outbox for PgOutbox {
     async fn replay(&self, block: BlockNumber) -> Result<(), StoreError> {
         let update = self.keyed(
             "WITH debts AS (
-                 UPDATE stream_debts SET end_block = $3
-                 WHERE stream = $1 AND end_block > $3 AND gap IN (SELECT id FROM gaps WHERE chain_id = $2)
+                 UPDATE stream_debts
+                 SET next_block = least(next_block, $3), end_block = CASE WHEN end_block > $3 THEN $3 END
+                 WHERE stream = $1 AND coalesce(end_block, next_block) > $3 AND gap IN (SELECT id FROM gaps WHERE chain_id = $2)
              )
              UPDATE stream_cursors
              SET next_block = $3, first_block = least(first_block, $3), next_final = least(next_final, $3),
@@ -229,7 +232,7 @@ impl StreamRegistry for Database {
             let select = query(
                 "SELECT c.*, name, greatest(0, CASE delivery WHEN $1 THEN finalized_block ELSE tip_block END
                                                + 1 - greatest(next_block, start_block)) AS lag,
-                        (SELECT coalesce(sum(d.end_block - d.next_block), 0)::bigint FROM stream_debts d JOIN gaps g ON id = gap
+                        (SELECT coalesce(max(d.end_block - d.next_block), 0) FROM stream_debts d JOIN gaps g ON id = gap
                          WHERE (d.stream, g.chain_id) = (c.stream, c.chain_id) AND d.end_block > d.next_block) AS history
                  FROM stream_cursors c JOIN networks USING (chain_id) ORDER BY stream, name",
             );

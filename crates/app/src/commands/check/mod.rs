@@ -2,7 +2,7 @@ mod estimate;
 mod start;
 mod trial;
 
-use std::{cell::Cell, path::Path};
+use std::{cell::Cell, collections::BTreeSet, path::Path};
 
 use estimate::Workload;
 use prism_domain::ChainId;
@@ -30,7 +30,8 @@ pub(super) async fn run(config: Config, prism: &Prism, terminal: &Terminal) -> R
             |finding| format!("ok      {subject}: {finding}"),
         ));
     };
-    let contracts = config.networks.iter().flat_map(|network| &network.contracts).count();
+    let contracts = config.networks.iter().flat_map(|network| &network.contracts);
+    let contracts = BTreeSet::from_iter(contracts.map(|it| &it.name)).len();
     report(
         "config",
         Ok(format!(

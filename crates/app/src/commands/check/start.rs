@@ -75,7 +75,7 @@ impl Start {
     ) -> Result<(), Error> {
         let wanted = resolve(network, source, &self.networks, &self.claims).await?;
         let Some(Storage { database, .. }) = &self.storage else { return Ok(()) };
-        match database.preflight(&wanted, false).await {
+        match database.preflight(&wanted).await {
             Err(StoreError::Refused(message)) => Err(Error::Usage(message)),
             outcome => Ok(outcome?),
         }

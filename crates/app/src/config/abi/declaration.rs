@@ -1,4 +1,4 @@
-//! Events as Solidity declares them, with the structs and enums that they use.
+//! Events as Solidity declares them, with the types that they use.
 
 use std::collections::HashMap;
 
@@ -8,10 +8,10 @@ use super::check_size;
 
 /// Deeper than any real event, and shallow enough for the parser's recursion.
 const MAX_PARENTHESES: usize = 64;
-const KEYWORDS: [&str; 3] = ["event ", "struct ", "enum "];
+const KEYWORDS: [&str; 4] = ["event ", "struct ", "enum ", "type "];
 
 /// Declared types by name, each as a tuple of its fields or as the type that encodes it.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(in crate::config) struct Types(HashMap<String, String>);
 
 fn is_in_name(letter: char) -> bool {
@@ -39,23 +39,35 @@ fn statements(text: &str) -> Vec<String> {
     all.iter().map(tidy).filter(|it| !it.is_empty()).collect()
 }
 
+fn name_and_body(declaration: &str) -> Result<(&str, &str), &'static str> {
+    declaration.strip_suffix('}').and_then(|it| it.split_once('{')).ok_or(
+        "expected a type such as `struct Order { address maker; uint256 amount; }`; inside [ ], quote it",
+    )
+}
+
 impl Types {
     /// Learns the types that `text` declares, and returns its other statements.
     pub(super) fn take_from(&mut self, text: &str) -> Result<Vec<String>, String> {
         check_size(text)?;
         let mut others = Vec::new();
         for statement in statements(text) {
-            let Some((kind @ ("struct" | "enum"), rest)) = statement.split_once(' ') else {
-                others.push(statement);
-                continue;
-            };
-            let (name, body) = rest.strip_suffix('}').and_then(|it| it.split_once('{')).ok_or(
-                "expected a type such as `struct Order { address maker; uint256 amount; }`; inside [ ], quote it",
-            )?;
-            let fields = body.split(';').map(str::trim).filter(|field| !field.is_empty());
-            let meaning = match kind {
-                "enum" => "uint8".to_owned(),
-                _ => format!("({})", fields.collect::<Vec<_>>().join(", ")),
+            let (name, meaning) = match statement.split_once(' ') {
+                Some(("struct", rest)) => {
+                    let (name, body) = name_and_body(rest)?;
+                    let fields = body.split(';').map(str::trim).filter(|field| !field.is_empty());
+                    (name, format!("({})", fields.collect::<Vec<_>>().join(", ")))
+                }
+                Some(("enum", rest)) => (name_and_body(rest)?.0, "uint8".to_owned()),
+                Some(("type", rest)) => {
+                    let parts = rest.split_once(" is ");
+                    let (name, meaning) =
+                        parts.ok_or("expected a type such as `type Id is bytes32`")?;
+                    (name, meaning.to_owned())
+                }
+                _ => {
+                    others.push(statement);
+                    continue;
+                }
             };
             let name = name.trim();
             if self.0.insert(name.to_owned(), meaning.clone()).is_some_and(|was| was != meaning) {

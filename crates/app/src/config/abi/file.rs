@@ -117,12 +117,17 @@ fn select<'a>(
         let names = listed.iter().map(|it| if is_unique(it) { it.name() } else { &it.full_name });
         let (names, more) = (Vec::from_iter(names), found.len() - listed.len());
         let more = if more > 0 { format!(" and {more} more") } else { String::new() };
-        match names.first() {
+        let example = listed.iter().position(has_events).unwrap_or_default();
+        let problem = match choice {
+            Some(name) if found.iter().all(|it| it.name() != name) => format!("it has no contract `{name}`, only"),
+            _ => "it is unclear which of its contracts is meant:".to_owned(),
+        };
+        match names.get(example) {
             None => "expected an ABI: a JSON array, a compiler's output that has `abi`, or an explorer's \
                      reply for a verified contract".to_owned(),
             Some(&"") => "its contract has no name, so leave out what follows `#`".to_owned(),
             Some(first) => format!(
-                "it is unclear which of its contracts is meant: {}{more}; name one, as in `{file}#{first}`",
+                "{problem} {}{more}; name one, as in `{file}#{first}`",
                 names.join(", ")
             ),
         }

@@ -82,6 +82,23 @@ pub(super) fn choose(
     Ok((chosen, types))
 }
 
+/// The one event that `text` declares, or names in `abi`. It may declare further types.
+pub(super) fn announcement(
+    text: &str,
+    abi: Option<&[Event]>,
+    mut types: Types,
+) -> Result<Event, String> {
+    let declared = types.take_from(text)?;
+    match (&*declared, abi) {
+        ([name], Some(abi)) if !name.contains('(') => match &*pick(abi, name, &types)? {
+            [event, others @ ..] if others.iter().all(|other| other == event) => Ok(event.clone()),
+            _ => Err("the ABI has several events of that name; write the one out".into()),
+        },
+        ([declaration], _) => types.event(declaration),
+        _ => Err("expected one event".into()),
+    }
+}
+
 /// The first topics of those events of `abi` that have as many topics as a chosen anonymous one.
 pub(super) fn lookalikes(abi: &[Event], chosen: &[EventChoice]) -> BTreeSet<B256> {
     let anonymous = chosen.iter().filter(|it| it.event.anonymous);
@@ -108,7 +125,7 @@ fn pick(abi: &[Event], text: &str, types: &Types) -> Result<Vec<Event>, String> 
     match found.is_empty() {
         true => Err(format!(
             "the ABI has no such event; {}",
-            suggest(text, &abi.iter().map(label).collect::<Vec<_>>())
+            suggest(text, &Vec::from_iter(BTreeSet::from_iter(abi.iter().map(label))))
         )),
         false => Ok(found),
     }

@@ -97,3 +97,18 @@ async fn text_from_the_chain_starts_no_cell_and_no_line() {
         )
     );
 }
+
+#[tokio::test]
+async fn a_sender_is_kept_whichever_contract_comes_first() {
+    let (db, node) = (TestDatabase::new().await, node(10).await);
+    let event = "'Transfer(address indexed from, address indexed to, uint256 value)'";
+    let sections = format!(
+        "contracts: [{{ name: A, events: {event} }}, {{ name: B, events: {event}, with_sender: true }}]\n\
+         streams: {{ type: csv, path: out }}"
+    );
+    let project = Project::following(&db, &node, "end_block: 10", &sections);
+    project.run("run", 0).await;
+    let rows = rows(&project.path().join("out/test/contract_event.csv"));
+    assert!(rows.len() > 1 && rows[0]["contract"] == "A");
+    assert!(rows.iter().all(|row| row["tx_from"].is_empty() == (row["contract"] == "A")));
+}
