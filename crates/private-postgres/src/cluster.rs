@@ -150,7 +150,15 @@ impl Cluster {
         let pid_file = fs::read_to_string(self.data.join("postmaster.pid")).ok()?;
         let port = pid_file.lines().nth(3)?.parse().ok()?;
         self.run("pg_ctl", |pg_ctl| pg_ctl.args(["status", "--pgdata"]).arg(&self.data)).ok()?;
-        // A killed server's process id may belong to another program by now.
+        // A killed server's process id, and its port, may belong to other programs by now.
+        let process = Path::new("/proc").join(pid_file.lines().next()?);
+        let is_another = match fs::read_link(process.join("cwd")) {
+            Ok(folder) => folder != self.data,
+            Err(error) => error.kind() == io::ErrorKind::NotFound && process.exists(),
+        };
+        if is_another {
+            return None;
+        }
         TcpStream::connect((Ipv4Addr::LOCALHOST, port)).ok().map(|_| port)
     }
 
