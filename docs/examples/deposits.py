@@ -56,6 +56,12 @@ is_old: bool = bool(db.execute("SELECT 1 FROM sqlite_master WHERE (type, name) =
 db.executescript(UPGRADE if is_old else SCHEMA)
 
 
+def as_transfer(event: dict[str, Any]) -> dict[str, Any] | None:
+    if event["kind"] == "native_transfer":
+        return event | {"token_address": "native", "amount": event["value"]}
+    return event if event["kind"] == "token_transfer" else None
+
+
 def apply(message: dict[str, Any]) -> None:
     message.setdefault("store", EARLIEST_STORE)
     if "store_from" in message:
@@ -65,7 +71,7 @@ def apply(message: dict[str, Any]) -> None:
         db.executemany(
             """INSERT OR IGNORE INTO transfers
                VALUES (:key, :store, :epoch, :chain_id, :block_number, :to_address, :token_address, :amount)""",
-            [message | event for event in message["events"] if event["kind"] == "token_transfer"],
+            [message | transfer for event in message["events"] if (transfer := as_transfer(event))],
         )
     elif message["type"] == "reorg":
         db.execute(

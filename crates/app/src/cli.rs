@@ -10,7 +10,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use prism_domain::{BlockNumber, Name};
 use prism_infra_rpc::Check;
 
-use crate::config::{IndexEntry, Number, StartRule};
+use crate::config::{IndexEntry, Number, StartRule, WrittenAddress};
 
 /// Follows EVM chains into PostgreSQL, and corrects every reorg.
 #[derive(Parser)]
@@ -50,8 +50,12 @@ pub(crate) enum Command {
     Verify(VerifyArgs),
     /// Delete everything above a block, as a reorg would
     Rollback(RollbackArgs),
-    /// Move a stream's cursor, to send blocks again
+    /// Send a stream's blocks again, or the past events of some addresses
     Replay(ReplayArgs),
+    /// Set aside the message at which a stream is stuck, so that it goes on
+    Skip(SkipArgs),
+    /// Send skipped messages again
+    Resend(ResendArgs),
     /// Empty one contract's tables, to index it again as the config now defines it
     Reindex(ReindexArgs),
     /// Take entries out of a network's `index`, and delete their rows
@@ -155,19 +159,51 @@ pub(crate) struct RollbackArgs {
     pub yes: bool,
 }
 
+/// Which of a stream's cursors are meant.
+#[derive(Args)]
+pub(crate) struct StreamChoice {
+    /// The stream
+    #[arg(long, value_name = "NAME")]
+    pub stream: Name,
+    /// The network, if the stream has several
+    #[arg(long, value_name = "NAME")]
+    pub network: Option<Name>,
+}
+
 #[derive(Args)]
 pub(crate) struct ReplayArgs {
     #[command(flatten)]
     pub project: Project,
-    /// The stream
-    #[arg(long, value_name = "NAME")]
-    pub stream: Name,
-    /// The first block to send
-    #[arg(long, value_name = "N")]
-    pub from: Number<BlockNumber>,
-    /// The network, if the stream has several
-    #[arg(long, value_name = "NAME")]
-    pub network: Option<Name>,
+    #[command(flatten)]
+    pub choice: StreamChoice,
+    /// The first block to send [default with --address: the stream's first]
+    #[arg(long, value_name = "N", required_unless_present = "address")]
+    pub from: Option<Number<BlockNumber>>,
+    /// Send only the past events of these addresses, and leave the cursor where it is
+    #[arg(long, value_name = "ADDRESSES", value_delimiter = ',')]
+    pub address: Vec<WrittenAddress>,
+}
+
+#[derive(Args)]
+pub(crate) struct SkipArgs {
+    #[command(flatten)]
+    pub project: Project,
+    #[command(flatten)]
+    pub choice: StreamChoice,
+    /// Don't ask for confirmation
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct ResendArgs {
+    #[command(flatten)]
+    pub project: Project,
+    #[command(flatten)]
+    pub choice: StreamChoice,
+    /// Only the message with this id [default: all]
+    #[arg(long, value_name = "ID")]
+    pub id: Option<String>,
 }
 
 #[derive(Args)]

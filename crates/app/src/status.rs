@@ -32,8 +32,10 @@ pub(crate) struct StreamReport {
     pub block: Option<u64>,
     pub epoch: u64,
     pub lag: u64,
-    /// How many blocks behind its cursor have rows that were added later, and are yet to be sent.
+    /// How many blocks behind its cursor have late events that are yet to be sent.
     pub history_blocks: u64,
+    /// How many skipped messages could still be sent.
+    pub dead_letters: u64,
     pub failures: u64,
     pub error: Option<String>,
     /// The instance that sends it.
@@ -170,7 +172,17 @@ impl From<NetworkStatus> for NetworkReport {
 
 impl From<StreamStatus> for StreamReport {
     fn from(
-        StreamStatus { stream, network, delivery, cursor, lag, history, failures, error }: StreamStatus,
+        StreamStatus {
+            stream,
+            network,
+            delivery,
+            cursor,
+            lag,
+            history,
+            dead_letters,
+            failures,
+            error,
+        }: StreamStatus,
     ) -> Self {
         let (name, network, delivery) =
             (stream.to_string(), network.to_string(), delivery.as_str());
@@ -182,6 +194,7 @@ impl From<StreamStatus> for StreamReport {
             epoch: cursor.epoch.0,
             lag,
             history_blocks: history,
+            dead_letters,
             failures,
             error,
             owner: None,

@@ -4,7 +4,7 @@ use clap::ValueEnum;
 use prism_testkit::Traffic;
 
 use crate::{
-    Arguments, Error, Result, latency,
+    Arguments, Result, latency,
     rig::{Cost, Rig, measure, quantile},
 };
 
@@ -19,6 +19,8 @@ pub(crate) enum Measure {
     Blocks,
     /// Whole blocks from a node that answers late
     Delay,
+    /// Whole blocks with `native_transfers` against the same without
+    Traces,
     /// One token's events against pg_restore
     Events,
     /// Rolling back full blocks against ingesting them
@@ -82,6 +84,9 @@ pub(crate) async fn take(arguments: &Arguments) -> Result {
             bench.at_scale("whole blocks", seconds, &whole).await?;
             bench.rollback(blocks * 10).await?;
         }
+    }
+    if wants(Measure::Traces) {
+        bench.traced(&whole).await?;
     }
     if wants(Measure::Events) || wants(Measure::Scale) {
         let seconds = bench
@@ -176,6 +181,28 @@ impl Bench {
             100.0 * undelayed / seconds
         );
         self.rig.node.set_delay(0).await
+    }
+
+    async fn traced(&mut self, untraced: &Workload) -> Result {
+        let traced =
+            ("index: [transactions, token_transfers, accounts, native_transfers]", String::new());
+        // The node renders its traces when they are first asked for.
+        self.fresh(self.blocks, &traced).await?;
+        let mut runs = Vec::new();
+        for _ in 0..self.runs {
+            runs.push((
+                self.fresh(self.blocks, untraced).await?,
+                self.fresh(self.blocks, &traced).await?,
+            ));
+        }
+        println!(
+            "with traces: {:.2} s for {} native transfers, {:.0}% of the rate without; peak {:.0} MB",
+            median(runs.iter().map(|run| run.1.seconds)),
+            self.rig.query("prism", "SELECT count(*) FROM native_transfers").await?,
+            median(runs.iter().map(|run| 100.0 * run.0.seconds / run.1.seconds)),
+            median(runs.iter().map(|run| run.1.peak_megabytes)),
+        );
+        Ok(())
     }
 
     async fn at_scale(&mut self, name: &str, small: f64, workload: &Workload) -> Result {

@@ -16,7 +16,7 @@ const FINALITY_LAG: u64 = 64;
 /// Renders every reply first, and then serves until standard input ends.
 pub(crate) async fn serve(blocks: u64) -> Result {
     let mut chain = SimChain::new(1);
-    chain.traffic = Traffic::Mainnet;
+    (chain.traffic, chain.has_traces) = (Traffic::Mainnet, true);
     chain.mine(blocks);
     let all = chain.blocks().to_vec();
     let node = SimNode::start(chain).await?;

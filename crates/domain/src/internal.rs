@@ -11,15 +11,19 @@ pub use crate::{
         MAX_FILTER_ADDRESSES, Parameter, SafeDistance,
     },
     coverage::{
-        ConfiguredStart, ContractPlan, Coverage, Gap, GapId, Lack, NetworkPlan, NewGap,
-        Registration, plan_contract, plan_network,
+        ContractPlan, Coverage, Gap, GapId, Lack, NetworkPlan, NewGap, Registration, plan_contract,
+        plan_network,
     },
     finality::{Finality, FinalityOutcome, FinalityTracker, first_to_confirm, unanchored},
     model::{
-        AccountActivity, Activity, Condition, IndexSettings, NetworkSpec, NetworkStatus,
-        ReorgSummary, Segment, StoredNetwork, account_activity,
+        AccountActivity, Activity, Condition, ConfiguredStart, IndexSettings, NativeTransfer,
+        NetworkSpec, NetworkStatus, ReorgSummary, Segment, StoredNetwork, StoredToken, Token,
+        TransferCause, account_activity,
     },
-    ports::{contract::*, history::*, lease::*, network::*, outbox::*, query::*},
+    ports::{
+        contract::*, history::*, lease::*, network::*, outbox::*, query::*, source::BlockRequest,
+        token::*,
+    },
     reorg::{finalized_after, plan_restore, plan_rollback},
     roster::{Attendance, Duty, Instance, InstanceId, Lease, Roster},
     stream::{

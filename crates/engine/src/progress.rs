@@ -36,6 +36,16 @@ pub struct HistoryProgress {
     pub troubles: [Option<Condition>; 2],
 }
 
+/// What the reader of tokens is doing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum TokenReading {
+    #[default]
+    Off,
+    Running,
+    /// A run that is about to end waits for it.
+    Ending,
+}
+
 /// What a relay's step found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Relayed {
@@ -58,6 +68,7 @@ pub struct Progress {
     pub contracts: BTreeMap<Name, ContractProgress>,
     /// `None` until this instance's config is registered, and the gaps are read.
     pub history: Option<HistoryProgress>,
+    pub tokens: TokenReading,
     pub streams: BTreeMap<Name, Relayed>,
 }
 
@@ -68,6 +79,7 @@ impl Default for Progress {
             position: None,
             contracts: BTreeMap::new(),
             history: None,
+            tokens: TokenReading::Off,
             streams: BTreeMap::new(),
         }
     }

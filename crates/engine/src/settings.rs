@@ -16,6 +16,7 @@ pub struct NetworkSettings {
     /// `None` paces the polls by the chain's block times.
     pub poll_interval: Option<Duration>,
     pub index: IndexSettings,
+    pub reads_tokens: bool,
     pub finality: Finality,
     pub handles_reorgs: bool,
     pub window_size: u64,
@@ -35,6 +36,7 @@ impl NetworkSettings {
             end_block: None,
             poll_interval: None,
             index: IndexSettings::default(),
+            reads_tokens: true,
             finality: Finality::Auto,
             handles_reorgs: true,
             window_size: 256,

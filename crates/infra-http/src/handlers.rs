@@ -24,8 +24,8 @@ use crate::{
 /// The most hashes in each list of a reorg. The table has them all.
 pub(crate) const REORG_HASHES: u32 = 500;
 
-type Shared = State<Arc<Api>>;
-type Answer = Result<Json<Value>, ApiError>;
+pub(crate) type Shared = State<Arc<Api>>;
+pub(crate) type Answer = Result<Json<Value>, ApiError>;
 
 /// One of the tables that have a route for a single row.
 pub(crate) fn built_in(name: &str) -> Arc<Table> {
@@ -97,14 +97,14 @@ fn no_network() -> ApiError {
 }
 
 /// The path's network. Call it once every parameter is taken.
-async fn network(api: &Api, params: &Params) -> Result<NetworkSpec, ApiError> {
+pub(crate) async fn network(api: &Api, params: &Params) -> Result<NetworkSpec, ApiError> {
     params.refuse_others()?;
     let stored = api.queries.network(&params.path::<String>("network")?).await?;
     Ok(stored.ok_or_else(no_network)?.spec)
 }
 
 /// An empty answer would say that the chain has no such rows.
-fn require(indexed: bool, table: impl Display) -> Result<(), ApiError> {
+pub(crate) fn require(indexed: bool, table: impl Display) -> Result<(), ApiError> {
     match indexed {
         true => Ok(()),
         false => Err(ApiError::not_found(format!("the network's `index` leaves out {table}"))),
@@ -132,20 +132,20 @@ fn paging(params: &mut Params) -> Result<(u64, Option<RowKey>, RangeInclusive<u6
     Ok((limit, params.take("cursor")?, blocks))
 }
 
+fn cursor(key: RowKey) -> String {
+    key.map(|part| part.to_string()).join("-")
+}
+
 /// `found` has one item more than `limit` if there is a further page.
-fn page<T>(
+pub(crate) fn page<T>(
     mut found: Vec<T>,
     limit: u64,
-    key: impl Fn(&T) -> RowKey,
+    cursor: impl Fn(&T) -> String,
     spell: impl FnMut(T) -> Value,
 ) -> Json<Value> {
     let has_more = found.len() as u64 > limit;
     found.truncate(limit as usize);
-    let cursor = found
-        .last()
-        .filter(|_| has_more)
-        .map(|last| key(last).map(|part| part.to_string()).join("-"));
-    let mut page = json!({ "next_cursor": cursor });
+    let mut page = json!({ "next_cursor": found.last().filter(|_| has_more).map(cursor) });
     page["data"] = found.into_iter().map(spell).collect();
     Json(page)
 }
@@ -166,7 +166,7 @@ pub(crate) async fn list(api: &Api, mut params: Params, table: Arc<Table>) -> An
         .await?;
     let key = |(block, _, row): &DatedRow| {
         let mut parts = [*block].into_iter().chain(row.place());
-        std::array::from_fn(|_| parts.next().unwrap_or(0))
+        cursor(std::array::from_fn(|_| parts.next().unwrap_or(0)))
     };
     Ok(page(rows, limit, key, |found| row(chain_id, &position, found)))
 }
@@ -285,5 +285,5 @@ pub(crate) async fn reorgs(State(api): Shared, mut params: Params) -> Answer {
         reorg["invalidated_tx_count"] = json!(found.invalidated_tx_count);
         reorg
     };
-    Ok(page(reorgs, limit, |found| [found.summary.epoch.0, 0, 0, 0], spell))
+    Ok(page(reorgs, limit, |found| cursor([found.summary.epoch.0, 0, 0, 0]), spell))
 }

@@ -8,6 +8,7 @@ mod handlers;
 mod openapi;
 mod params;
 mod routes;
+mod tokens;
 
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
 

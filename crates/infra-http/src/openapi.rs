@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     Api,
     handlers::{REORG_HASHES, built_in, filters},
-    params::{Limit, Param},
+    params::{Limit, Param, TokenKey},
     routes::{self, NETWORK, OPEN},
 };
 
@@ -165,6 +165,17 @@ pub(crate) fn document(api: &Api) -> Value {
         vec![in_path("address", Address::schema())],
         account,
     );
+    let token = object(
+        "chain_id:integer token_address:address name:string? symbol:string? decimals:integer? first_block:integer",
+    );
+    add(
+        &format!("{NETWORK}/tokens"),
+        "Tokens, the last to have appeared first",
+        vec![in_query::<Limit>("limit"), in_query::<TokenKey>("cursor")],
+        page(token.clone()),
+    );
+    let address = in_path("address", Address::schema());
+    add(&format!("{NETWORK}/tokens/{{address}}"), "One token", vec![address], token);
     let reorg = object(&format!(
         "{REORG} orphaned_block_hashes:hashes invalidated_tx_hashes:hashes invalidated_tx_count:integer"
     ));

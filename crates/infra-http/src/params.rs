@@ -26,6 +26,9 @@ impl Limit {
     pub(crate) const DEFAULT: u64 = 100;
 }
 
+/// A token's first block and its address, as the cursor of the list of tokens.
+pub(crate) struct TokenKey(pub u64, pub Address);
+
 fn hex(text: &str) -> Option<&str> {
     text.strip_prefix("0x")
         .or(text.strip_prefix("0X"))
@@ -66,6 +69,8 @@ param! {
     B256: "0x and 64 hex digits", { "type": "string", "pattern": "^0[xX][0-9a-fA-F]{64}$" }, |text| hex(text)?.parse().ok();
     RowKey: "the `next_cursor` of an earlier page", { "type": "string", "pattern": "^[0-9]{1,18}(-[0-9]{1,18}){0,3}$" },
         |text| cursor(text).filter(|_| text.split('-').all(|part| part.len() <= 18));
+    TokenKey: "the `next_cursor` of an earlier page", { "type": "string", "pattern": "^[0-9]{1,18}-0x[0-9a-f]{40}$" },
+        |text| text.split_once('-').and_then(|(block, address)| Some(Self(u64::parse(block)?, Address::parse(address)?)));
     String: "text", { "type": "string" }, |text| Some(text.to_owned());
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{Router, extract::State, routing::get};
 use prism_domain::internal::{BUILT_IN, Table};
 
-use crate::{Api, handlers, params::Params};
+use crate::{Api, handlers, params::Params, tokens};
 
 /// These need no token.
 pub(crate) const OPEN: [&str; 2] = ["/health", "/ready"];
@@ -34,6 +34,8 @@ pub(crate) fn register(router: Router<Arc<Api>>) -> Router<Arc<Api>> {
         .route(&format!("{NETWORK}/blocks/{{number}}"), get(handlers::block))
         .route(&format!("{NETWORK}/transactions/{{hash}}"), get(handlers::transaction))
         .route(&format!("{NETWORK}/accounts/{{address}}"), get(handlers::account))
+        .route(&format!("{NETWORK}/tokens"), get(tokens::list))
+        .route(&format!("{NETWORK}/tokens/{{address}}"), get(tokens::one))
         .route(&format!("{NETWORK}/events/{{contract}}/{{event}}"), get(handlers::events))
         .route(&format!("{NETWORK}/reorgs"), get(handlers::reorgs))
 }

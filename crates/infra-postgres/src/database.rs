@@ -13,7 +13,7 @@ use sqlx::{
 
 use crate::{
     connect::Server,
-    contracts::Definitions,
+    definitions::Definitions,
     sql::{Result, Statement, Tx, query, quoted},
 };
 

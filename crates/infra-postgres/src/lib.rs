@@ -10,6 +10,7 @@ mod connect;
 mod contracts;
 mod copy;
 mod database;
+mod definitions;
 mod gaps;
 mod indexes;
 mod leases;

@@ -97,7 +97,7 @@ fn failed(error: MigrateError) -> Error {
         }
         error => StoreError::Refused(format!(
             "migrating failed and changed nothing: {error}. If a table's name is taken, \
-             give prism a `database.schema` of its own"
+             rename that table, or give a new prism a `database.schema` of its own"
         ))
         .into(),
     }

@@ -5,7 +5,7 @@ use prism_domain::{
     Address, ChainId, Position,
     internal::{
         AccountActivity, DatedRow, FoundReorg, NetworkRegistry, Queries, ReorgQuery, RowQuery,
-        StoredNetwork,
+        StoredNetwork, StoredToken, Token, TokenQuery,
     },
     ports::StoreError,
 };
@@ -109,6 +109,36 @@ impl Queries for Database {
                 received: row.read("received_count")?,
                 first_block: row.read("first_block")?,
             }))
+        })
+        .await
+    }
+
+    async fn tokens(
+        &self,
+        chain_id: ChainId,
+        wanted: &TokenQuery,
+    ) -> Result<Vec<StoredToken>, StoreError> {
+        port(async {
+            let (block, address) = wanted.before.unwrap_or((u64::MAX, Address::ZERO));
+            let select = query(
+                "SELECT * FROM tokens
+                 WHERE chain_id = $1 AND ($2::bytea IS NULL OR token_address = $2) AND (first_block, token_address) < ($3, $4)
+                 ORDER BY first_block DESC, token_address DESC LIMIT $5",
+            )
+            .bind(int(chain_id.0))
+            .bind(wanted.address.map(Address::into_array))
+            .bind(int(block))
+            .bind(address.into_array())
+            .bind(int(wanted.limit));
+            let stored = |row: &PgRow| {
+                let (name, symbol) = (row.read("name")?, row.read("symbol")?);
+                Ok(StoredToken {
+                    address: row.read("token_address")?,
+                    first_block: row.read("first_block")?,
+                    token: Token { name, symbol, decimals: row.read("decimals")? },
+                })
+            };
+            select.fetch_all(&mut *self.snapshot().await?).await?.iter().map(stored).collect()
         })
         .await
     }

@@ -132,6 +132,7 @@ from_column! {
     bool: |raw: bool| Some(raw);
     String: |raw: String| Some(raw);
     Vec<String>: |raw: Vec<String>| Some(raw);
+    u8: |raw: i32| raw.try_into().ok();
     u32: |raw: i32| raw.try_into().ok();
     u64: |raw: i64| raw.try_into().ok();
     Vec<u64>: |raw: Vec<i64>| raw.into_iter().map(u64::convert).collect();
@@ -141,6 +142,8 @@ from_column! {
     B256: |raw: [u8; 32]| Some(raw.into());
     Vec<B256>: |raw: Vec<[u8; 32]>| Some(raw.into_iter().map(FixedBytes).collect());
     Address: |raw: [u8; 20]| Some(raw.into());
+    Vec<Address>: |raw: Vec<[u8; 20]>| Some(raw.into_iter().map(Address::from).collect());
+    prism_domain::MessageKind: |raw: String| [Self::Events, Self::Reorg, Self::Finalized].into_iter().find(|it| it.as_str() == raw);
     Cell: |raw: String| Some(Self::Numeric {
         negative: raw.starts_with('-'),
         magnitude: raw.trim_start_matches('-').parse().ok()?,

@@ -24,6 +24,7 @@ const CLEAN_SLATE: Duration = Duration::from_secs(120);
 pub(crate) struct Member {
     pub endpoint: Endpoint,
     for_logs: Endpoint,
+    for_tokens: Endpoint,
     /// Shared by the network's members.
     chain_id: Arc<OnceLock<ChainId>>,
     standing: Mutex<Standing>,
@@ -48,14 +49,15 @@ struct Standing {
 
 impl Member {
     pub(crate) fn new(endpoint: Endpoint, chain_id: Arc<OnceLock<ChainId>>) -> Self {
-        let for_logs = endpoint.another_queue();
-        Self { endpoint, for_logs, chain_id, standing: Mutex::default() }
+        let (for_logs, for_tokens) = (endpoint.another_queue(), endpoint.another_queue());
+        Self { endpoint, for_logs, for_tokens, chain_id, standing: Mutex::default() }
     }
 
     pub(crate) fn findings(&self) -> Findings {
         let mut findings = self.endpoint.findings();
-        findings.calls_a_second =
-            findings.calls_a_second.max(self.for_logs.findings().calls_a_second);
+        for queue in [&self.for_logs, &self.for_tokens] {
+            findings.calls_a_second = findings.calls_a_second.max(queue.findings().calls_a_second);
+        }
         findings
     }
 
@@ -153,6 +155,7 @@ impl Failover {
                     self.note_logs(member, answer.as_ref().err());
                     answer
                 }
+                (Ok(_), Purpose::Tokens) => question(&member.for_tokens).await,
                 (Err(fault), _) => {
                     self.blame(member, &fault);
                     Err(fault)

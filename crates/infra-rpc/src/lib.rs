@@ -7,6 +7,7 @@ mod findings;
 mod integrity;
 mod rationing;
 mod source;
+mod transfers;
 mod wire;
 mod ws;
 

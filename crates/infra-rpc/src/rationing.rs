@@ -46,6 +46,8 @@ pub(crate) enum Question {
 pub(crate) enum Purpose {
     Blocks = 0,
     Logs = 1,
+    /// No [`Question`] has it, since its caller gives up soon and waits long.
+    Tokens = 2,
 }
 
 impl Question {
@@ -64,7 +66,7 @@ pub(crate) struct Rationing(Mutex<State>);
 struct State {
     /// The last error of each, and whether that was a repeat's.
     failed: HashMap<Question, (SourceError, bool)>,
-    /// One for each [`Purpose`], so that logs can't keep blocks waiting.
+    /// One for blocks and one for logs, so that logs can't keep blocks waiting.
     debts: [Debt; 2],
 }
 

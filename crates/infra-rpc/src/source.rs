@@ -1,4 +1,5 @@
 use std::{
+    num::NonZeroU32,
     ops::RangeInclusive,
     sync::{Arc, Mutex, OnceLock},
     time::Duration,
@@ -8,9 +9,10 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 use prism_domain::{
     Address, Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header, TxHash,
+    internal::{BlockRequest, Token},
     ports::{ChainHeaders, ChainSource, LogPage, LogQuery, SourceError, SourceFault},
 };
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
     Findings, Integrity, RpcConfig, RpcConfigError,
@@ -28,6 +30,8 @@ const COMPARISON: Duration = Duration::from_secs(30);
 const CLEAR_LEAD: u64 = 16;
 /// How long an endpoint that isn't the one in use may hold up a question put to all.
 const SECOND_OPINION: Duration = Duration::from_secs(2);
+/// At one call a second. A token's three calls then take a quarter of what is allowed.
+const SECONDS_FOR_A_TOKEN: Duration = Duration::from_secs(12);
 
 /// A [`ChainSource`] over one or more JSON-RPC endpoints.
 pub struct RpcSource {
@@ -37,6 +41,7 @@ pub struct RpcSource {
     skipped: Skipped,
     heads: Mutex<Heads>,
     rationing: Rationing,
+    rate_cap: Option<NonZeroU32>,
 }
 
 #[derive(Default)]
@@ -86,6 +91,7 @@ impl RpcSource {
             skipped: config.skip_checks.iter().copied().fold(Skipped::default(), Skipped::with),
             heads: Mutex::default(),
             rationing: Rationing::default(),
+            rate_cap: config.max_requests_per_second,
         })
     }
 
@@ -255,8 +261,7 @@ impl ChainSource for RpcSource {
     }
 
     async fn block(&self, number: BlockNumber) -> Result<Block, SourceError> {
-        let question = Question::Block(number);
-        Ok(self.ask(question, |endpoint| endpoint.block(number, self.rules())).await?.0)
+        self.requested_block(BlockRequest::plain(number)).await
     }
 
     async fn logs(&self, query: &LogQuery) -> Result<LogPage, SourceError> {
@@ -264,9 +269,21 @@ impl ChainSource for RpcSource {
         Ok(self.ask(question, |endpoint| endpoint.logs(query, self.rules())).await?.0)
     }
 
-    async fn old_block(&self, number: BlockNumber) -> Result<Block, SourceError> {
-        let question = Question::OldBlock(number);
-        Ok(self.ask(question, |endpoint| endpoint.block(number, self.rules())).await?.0)
+    async fn requested_block(&self, request: BlockRequest) -> Result<Block, SourceError> {
+        let question = if request.is_history { Question::OldBlock } else { Question::Block };
+        let attempt = |endpoint| Endpoint::block(endpoint, request, self.rules());
+        Ok(self.ask(question(request.number), attempt).await?.0)
+    }
+
+    async fn token(&self, address: Address, seen_in: BlockNumber) -> Result<Token, SourceError> {
+        let read = self.members.ask(Purpose::Tokens, |endpoint| endpoint.token(address, seen_in));
+        let (token, member) = read.await?;
+        // Of a limit that the endpoint has shown, most is left to blocks.
+        let limits = [member.findings().calls_a_second, self.rate_cap.map(NonZeroU32::get)];
+        if let Some(limit) = limits.into_iter().flatten().min() {
+            sleep(SECONDS_FOR_A_TOKEN / limit.max(1)).await;
+        }
+        Ok(token)
     }
 
     async fn senders(

@@ -34,8 +34,13 @@ fn hex(bytes: impl AsRef<[u8]>) -> Option<String> {
     Some(alloy_primitives::hex::encode_prefixed(bytes))
 }
 
+fn in_block(block: &SimBlock) -> Row {
+    let time = humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(block.timestamp));
+    row!(Row::new(); block_number: text(block.number), block_time: text(time))
+}
+
 impl Tables {
-    /// Every built-in table for `blocks`, with a large transfer being above one ether.
+    /// Every built-in table for `blocks` that needs no trace, with a large transfer being above one ether.
     pub fn expected(blocks: &[Arc<SimBlock>]) -> Self {
         let mut tables = Self::default();
         let mut accounts = BTreeMap::<Address, (u64, u64, u64)>::new();
@@ -51,6 +56,21 @@ impl Tables {
         for (address, (sent, received, first)) in accounts {
             let row = row!(Row::new(); address: hex(address), sent_count: text(sent), received_count: text(received), first_block: text(first));
             tables.insert("accounts", row);
+        }
+        tables
+    }
+
+    /// As [`expected`](Self::expected), and `native_transfers`.
+    #[doc(hidden)]
+    pub fn traced(blocks: &[Arc<SimBlock>]) -> Self {
+        let mut tables = Self::expected(blocks);
+        for block in blocks {
+            for (index, (tx, hash)) in block.transactions.iter().zip(&block.tx_hashes).enumerate() {
+                tables.add_payments(
+                    &row!(in_block(block); tx_index: text(index), tx_hash: hex(hash)),
+                    tx,
+                );
+            }
         }
         tables
     }
@@ -87,8 +107,7 @@ impl Tables {
     }
 
     fn add_block(&mut self, block: &SimBlock) {
-        let time = humantime::format_rfc3339(UNIX_EPOCH + Duration::from_secs(block.timestamp));
-        let in_block = row!(Row::new(); block_number: text(block.number), block_time: text(time));
+        let in_block = in_block(block);
         self.insert("blocks", row!(in_block;
             block_hash: hex(block.hash), parent_hash: hex(block.parent_hash), miner: hex(block.miner),
             gas_used: text(block.transactions.iter().map(SimTx::gas_used).sum::<u64>()),
@@ -116,6 +135,22 @@ impl Tables {
             self.insert("failed_transactions", row!(payment; gas_used: text(tx.gas_used())));
         } else if tx.value > U256::from(1_000_000_000_000_000_000u64) {
             self.insert("large_transfers", payment);
+        }
+    }
+
+    fn add_payments(&mut self, in_tx: &Row, tx: &SimTx) {
+        let payout = tx.payout().filter(|payout| !payout.is_undone);
+        let all = [("transaction", tx.from, tx.callee(), tx.value)].into_iter();
+        let all = all.chain(payout.map(|it| ("call", tx.callee(), it.to, it.value)));
+        let paid = all.filter(|(_, from, to, value)| !tx.failed && from != to && !value.is_zero());
+        for (position, (cause, from, to, value)) in paid.enumerate() {
+            self.insert(
+                "native_transfers",
+                row!(in_tx;
+                    transfer_index: text(position), cause: text(cause),
+                    from_address: hex(from), to_address: hex(to), value: text(value),
+                ),
+            );
         }
     }
 

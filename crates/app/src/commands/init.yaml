@@ -8,7 +8,8 @@ networks:
     rpc: ${RPC_URL:-http://127.0.0.1:8545}
     # `latest` or a number. If you lower it later, history is filled in.
     start_block: latest
-    # Add `logs` for every log. [] keeps contract events only.
+    # Add `logs` for every log, and `native_transfers` for every payment of ether.
+    # [] keeps contract events only.
     index: [transactions, token_transfers, accounts]
 
 # Without this or DATABASE_URL, prism runs a private PostgreSQL in .prism/.

@@ -9,9 +9,12 @@ mod migrate;
 mod project;
 mod reindex;
 mod replay;
+mod resend;
 mod rollback;
 mod run;
+mod skip;
 mod status;
+mod stream_choice;
 mod verify;
 
 use std::io::{self, IsTerminal};
@@ -64,6 +67,14 @@ pub(crate) async fn dispatch(cli: Cli, prism: &Prism, terminal: &Terminal) -> Re
         }
         Command::Replay(args) => {
             async move { replay::run(&open(&args.project).await?, args, terminal).await }
+                .boxed_local()
+        }
+        Command::Skip(args) => {
+            async move { skip::run(&open(&args.project).await?, args, terminal).await }
+                .boxed_local()
+        }
+        Command::Resend(args) => {
+            async move { resend::run(&open(&args.project).await?, args, terminal).await }
                 .boxed_local()
         }
         Command::Reindex(args) => reindex::run(args, prism, terminal).boxed_local(),
@@ -133,6 +144,6 @@ async fn confirm(terminal: &Terminal, plan: String) -> Result<(), Error> {
     std::thread::spawn(move || sender.send(io::stdin().lines().next()));
     match answer.await {
         Ok(Some(Ok(line))) if matches!(line.trim().to_lowercase().as_str(), "y" | "yes") => Ok(()),
-        _ => Err(Error::Failed("nothing was deleted".into())),
+        _ => Err(Error::Failed("nothing was changed".into())),
     }
 }

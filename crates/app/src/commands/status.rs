@@ -28,6 +28,7 @@ pub(super) async fn run(json: bool, storage: &Storage, terminal: &Terminal) -> R
         block,
         lag,
         history_blocks,
+        dead_letters,
         failures,
         error,
         owner,
@@ -41,8 +42,11 @@ pub(super) async fn run(json: bool, storage: &Storage, terminal: &Terminal) -> R
         ));
         if *history_blocks > 0 {
             terminal.say(format_args!(
-                "  has yet to send what was added to {history_blocks} earlier blocks"
+                "  has yet to send late events of {history_blocks} earlier blocks"
             ));
+        }
+        if *dead_letters > 0 {
+            terminal.say(format_args!("  dead letters: {dead_letters}; see `prism resend`"));
         }
         if let Some(error) = error {
             terminal.say(format_args!("  failed {failures} times in a row: {error}"));

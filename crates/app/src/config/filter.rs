@@ -1,23 +1,31 @@
 //! A stream's `filter`.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use prism_domain::{
     U256,
-    internal::{AddressSet, ColumnType, Filter, Role, Table, Test, suggest},
+    internal::{ColumnType, Filter, Role, Table, Test, suggest},
 };
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, de};
+use serde::Deserialize;
 
 use super::{
     Invalid, Network,
-    values::{Number, Parsed, Wei, WrittenAddress, present},
+    choices::{Choices, NO_CHOICE},
+    find_network,
+    values::{Number, Parsed, Wei, present},
 };
 
 /// Conditions that must all hold.
 #[derive(Deserialize, Default, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct FilterSection {
+    /// The kind of event, as in `native_transfer`.
+    #[serde(default, deserialize_with = "present")]
+    kind: Option<Vec<String>>,
+    /// The network's name.
+    #[serde(default, deserialize_with = "present")]
+    network: Option<Vec<String>>,
     /// The token of a token transfer.
     #[serde(default, deserialize_with = "present")]
     token_address: Option<Choices>,
@@ -39,125 +47,165 @@ pub(super) struct FilterSection {
     /// A contract event's parameters, by name.
     #[serde(default)]
     args: BTreeMap<String, Choices>,
+    /// Alternatives, of which one must hold. Each applies to the kinds that have its columns.
+    #[serde(default, deserialize_with = "present")]
+    any: Option<Vec<FilterSection>>,
 }
 
-/// One value, a list, or `{ watchlist: name }`.
-pub(super) enum Choices {
-    Listed(Vec<String>),
-    Watchlist(String),
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct WatchlistSection {
-    /// A `watchlist` of the table `watched_addresses`.
-    watchlist: String,
-}
-
-impl<'de> Deserialize<'de> for Choices {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        struct Any;
-        impl<'de> de::Visitor<'de> for Any {
-            type Value = Choices;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a value, a list of values, or `{ watchlist: name }`")
-            }
-
-            fn visit_str<E>(self, value: &str) -> Result<Choices, E> {
-                Ok(Choices::Listed(vec![value.to_owned()]))
-            }
-
-            fn visit_seq<A: de::SeqAccess<'de>>(self, values: A) -> Result<Choices, A::Error> {
-                Vec::deserialize(de::value::SeqAccessDeserializer::new(values)).map(Choices::Listed)
-            }
-
-            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Choices, A::Error> {
-                WatchlistSection::deserialize(de::value::MapAccessDeserializer::new(map))
-                    .map(|it| Choices::Watchlist(it.watchlist))
-            }
-        }
-        input.deserialize_any(Any)
-    }
-}
-
-impl Choices {
-    /// Each listed value, as `parse` reads it.
-    fn values<T, C: FromIterator<T>>(
-        list: &[String],
-        key: &str,
-        parse: impl Fn(&str) -> Result<T, String>,
-    ) -> Result<C, Invalid> {
-        if list.is_empty() {
-            return Err(Invalid::new(key, "an empty list would match nothing"));
-        }
-        list.iter()
-            .enumerate()
-            .map(|(at, text)| parse(text).map_err(|why| Invalid::new(&format!("{key}[{at}]"), why)))
-            .collect()
-    }
-
-    fn addresses(&self, key: &str, network: &Network) -> Result<AddressSet, Invalid> {
-        match self {
-            Self::Watchlist(name) => Ok(AddressSet::Watchlist(name.clone())),
-            Self::Listed(list) => Self::values(list, key, |text| {
-                let written = text.parse::<WrittenAddress>().map_err(|why| why.0)?;
-                Ok(written.check(network.chain_id)?.0)
-            })
-            .map(AddressSet::Listed),
-        }
-    }
+/// The tables that a filter has to decide about, on one network.
+pub(super) struct Scope<'a> {
+    pub network: &'a Network,
+    pub tables: Vec<Arc<Table>>,
 }
 
 impl FilterSection {
+    /// A filter for each of `scopes`. `all` are the config's networks.
     pub(super) fn resolve(
         &self,
-        tables: &[Arc<Table>],
-        network: &Network,
-    ) -> Result<Filter, Invalid> {
-        let require = |field: &str, has: &dyn Fn(&Table) -> bool| {
-            let Some(table) = tables.iter().find(|table| !has(table)) else { return Ok(()) };
-            let name = table.contract().map_or(&*table.name, |contract| contract.as_str());
-            let why = format!(
-                "`{name}` is included and has no such field; narrow `include`, or use two streams"
-            );
-            Err(Invalid::new(&format!("filter.{field}"), why))
-        };
-        let mut tests = Vec::new();
-        for (field, role, least) in [
-            ("min_amount", Role::Amount, self.min_amount.as_ref().map(|amount| amount.0.0)),
-            ("min_value", Role::NativeValue, self.min_value.as_ref().map(|value| value.0.0)),
-        ] {
-            let Some(least) = least else { continue };
-            require(field, &|table| table.column(&role).is_some())?;
-            tests.push((role, Test::AtLeast(least)));
+        key: &str,
+        scopes: &[Scope],
+        all: &[Network],
+    ) -> Result<Vec<Filter>, Invalid> {
+        self.check_names(key, scopes, all)?;
+        let scopes = narrow(scopes, |network, table| self.chooses(network, table));
+        let conditions = scopes.iter().map(|scope| self.conditions(key, scope));
+        let mut filters = conditions.collect::<Result<Vec<_>, _>>()?;
+        if self.any.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Invalid::new(&format!("{key}.any"), NO_CHOICE));
         }
-        for (field, role, choices) in [
+        for (at, alternative) in self.any.iter().flatten().enumerate() {
+            let resolved = alternative.as_alternative(&format!("{key}.any[{at}]"), &scopes, all)?;
+            filters.iter_mut().zip(resolved).for_each(|(filter, it)| filter.any.push(it));
+        }
+        Ok(filters)
+    }
+
+    fn as_alternative(
+        &self,
+        key: &str,
+        scopes: &[Scope],
+        all: &[Network],
+    ) -> Result<Vec<Filter>, Invalid> {
+        let roles = self.roles();
+        if roles.is_empty() && self.kind.is_none() && self.network.is_none() && self.any.is_none() {
+            return Err(Invalid::new(
+                key,
+                "an alternative with no condition would match everything",
+            ));
+        }
+        self.check_names(key, scopes, all)?;
+        let scopes = narrow(scopes, |network, table| {
+            self.chooses(network, table) && roles.iter().all(|role| table.column(role).is_some())
+        });
+        if scopes.iter().all(|scope| scope.tables.is_empty()) {
+            return Err(Invalid::new(key, "nothing that is included has all of its fields"));
+        }
+        let filters = self.resolve(key, &scopes, all)?.into_iter().zip(&scopes);
+        Ok(filters
+            .map(|(it, scope)| if scope.tables.is_empty() { Filter::nothing() } else { it })
+            .collect())
+    }
+
+    /// A name that can never match is a mistake.
+    fn check_names(&self, key: &str, scopes: &[Scope], all: &[Network]) -> Result<(), Invalid> {
+        let sends = |is_it: &dyn Fn(&Scope) -> bool| scopes.iter().any(is_it).then_some(());
+        if let Some(names) = &self.network {
+            Choices::values::<_, ()>(names, &format!("{key}.network"), |name| {
+                find_network(all, name)?;
+                sends(&|scope| scope.network.name.as_str() == name).ok_or(format!(
+                    "the stream sends nothing of `{name}`; see `networks` and `include`"
+                ))
+            })?;
+        }
+        if let Some(kinds) = &self.kind {
+            Choices::values::<_, ()>(kinds, &format!("{key}.kind"), |kind| {
+                if !Table::kinds().contains(&kind) {
+                    return Err(format!("unknown kind; {}", suggest(kind, &Table::kinds())));
+                }
+                sends(&|scope| scope.tables.iter().any(|table| table.kind() == kind))
+                    .ok_or(format!("no `{kind}` gets this far; see `include`"))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn chooses(&self, network: &Network, table: &Table) -> bool {
+        allows(&self.network, network.name.as_str()) && allows(&self.kind, table.kind())
+    }
+
+    fn minimums(&self) -> impl Iterator<Item = (&'static str, Role, U256)> {
+        let amount = self.min_amount.as_ref().map(|it| ("min_amount", Role::Amount, it.0.0));
+        let value = self.min_value.as_ref().map(|it| ("min_value", Role::NativeValue, it.0.0));
+        amount.into_iter().chain(value)
+    }
+
+    fn parties(&self) -> impl Iterator<Item = (&'static str, Role, &Choices)> {
+        let all = [
             ("token_address", Role::Token, &self.token_address),
             ("from_address", Role::Sender, &self.from_address),
             ("to_address", Role::Recipient, &self.to_address),
             ("contract_address", Role::Emitter, &self.contract_address),
-        ] {
-            let Some(choices) = choices else { continue };
+        ];
+        all.into_iter().filter_map(|(field, role, choices)| Some((field, role, choices.as_ref()?)))
+    }
+
+    fn roles(&self) -> Vec<Role> {
+        let own = self.minimums().map(|it| it.1).chain(self.parties().map(|it| it.1));
+        own.chain(self.args.keys().cloned().map(Role::Argument)).collect()
+    }
+
+    /// All but `any`.
+    fn conditions(&self, key: &str, Scope { network, tables }: &Scope) -> Result<Filter, Invalid> {
+        if !allows(&self.network, network.name.as_str()) {
+            return Ok(Filter::nothing());
+        }
+        let require = |field: &str, has: &dyn Fn(&Table) -> bool| {
+            let Some(table) = tables.iter().find(|table| !has(table)) else { return Ok(()) };
+            let name = table.contract().map_or(&*table.name, |contract| contract.as_str());
+            let why = format!(
+                "`{name}` is included and has no such field; narrow `include`, or put the condition into `any`"
+            );
+            Err(Invalid::new(&format!("{key}.{field}"), why))
+        };
+        let mut tests = Vec::new();
+        for (field, role, least) in self.minimums() {
             require(field, &|table| table.column(&role).is_some())?;
-            tests.push((role, Test::In(choices.addresses(&format!("filter.{field}"), network)?)));
+            tests.push((role, Test::AtLeast(least)));
+        }
+        for (field, role, choices) in self.parties() {
+            require(field, &|table| table.column(&role).is_some())?;
+            tests.push((role, Test::In(choices.addresses(&format!("{key}.{field}"), network)?)));
         }
         for (name, choices) in &self.args {
             require("args", &|table| table.contract().is_some())?;
-            let test = argument_test(name, choices, tables, network)?;
+            let test =
+                argument_test(&format!("{key}.args.{name}"), name, choices, tables, network)?;
             tests.extend(test.map(|test| (Role::Argument(name.clone()), test)));
         }
-        Ok(Filter(tests))
+        let kinds = Table::kinds().into_iter().filter(|kind| allows(&self.kind, kind));
+        Ok(Filter { tests, kinds: self.kind.is_some().then(|| kinds.collect()), any: Vec::new() })
     }
 }
 
+fn allows(choices: &Option<Vec<String>>, name: &str) -> bool {
+    choices.as_ref().is_none_or(|names| names.iter().any(|it| it == name))
+}
+
+fn narrow<'a>(scopes: &[Scope<'a>], keeps: impl Fn(&Network, &Table) -> bool) -> Vec<Scope<'a>> {
+    let narrowed = scopes.iter().map(|Scope { network, tables }| {
+        let tables = tables.iter().filter(|table| keeps(network, table));
+        Scope { network, tables: tables.cloned().collect() }
+    });
+    narrowed.collect()
+}
+
 fn argument_test(
+    key: &str,
     name: &str,
     choices: &Choices,
     tables: &[Arc<Table>],
     network: &Network,
 ) -> Result<Option<Test>, Invalid> {
-    let key = &format!("filter.args.{name}");
     let mut parameters = Vec::new();
     let contracts = network.contracts.iter();
     let events = contracts.flat_map(|it| it.events.iter().map(|event| (&it.name, event)));

@@ -1,6 +1,7 @@
 //! `prism.yaml`, read and checked.
 
 mod abi;
+mod choices;
 mod contract;
 #[cfg(test)]
 mod contract_tests;
@@ -33,7 +34,7 @@ pub use sinks::SinkContext;
 pub(crate) use sinks::SinkTypes;
 pub(crate) use stream::Stream;
 use values::{BadValue, ListenAddress, Parsed};
-pub(crate) use values::{DatabaseUrl, HttpUrl, IndexEntry, Number, StartRule};
+pub(crate) use values::{DatabaseUrl, HttpUrl, IndexEntry, Number, StartRule, WrittenAddress};
 pub(crate) use yaml::Digest;
 use yaml::{Mistake, Node, Variables};
 

@@ -29,6 +29,7 @@ pub(super) const DATA_KEYS: &[&str] = &[
     "poll_interval_ms",
     "index",
     "large_transfer_threshold",
+    "read_tokens",
     "finality",
     "reorg_handling",
 ];
@@ -91,6 +92,8 @@ pub(super) struct NetworkSection {
     index: Option<Vec<Parsed<IndexEntry>>>,
     /// A transfer of more than this is large, as in `1 ether`, the default.
     large_transfer_threshold: Option<Parsed<Wei>>,
+    /// Whether to fill `tokens` for `token_transfers`, by `eth_call`. Absent: true.
+    read_tokens: Option<bool>,
     /// `auto`, `finalized`, `safe` or a number of blocks.
     finality: Option<Parsed<FinalityRule>>,
     /// How strictly receipts are checked.
@@ -186,6 +189,7 @@ impl NetworkSection {
             end_block: self.end_block,
             poll_interval: self.poll_interval_ms.map(milliseconds),
             index,
+            reads_tokens: self.read_tokens.unwrap_or(defaults.reads_tokens),
             finality: self.finality.map_or(defaults.finality, |rule| rule.0.0),
             handles_reorgs: reorgs.enabled.unwrap_or(defaults.handles_reorgs),
             window_size: reorgs.window_size.map_or(defaults.window_size, |size| size.get().into()),

@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 
 use super::{
     ConfigFile, SinkTypes,
+    choices::{Choices, WatchlistSection},
     contract::DistanceRule,
-    filter::{Choices, WatchlistSection},
     network::{DetailedEndpoint, Endpoint},
     stream::KEYS,
     values::*,

@@ -14,7 +14,9 @@ use serde::Deserialize;
 
 use super::{
     Digest, Invalid, Mistake, Network, Node, SinkContext, SinkTypes, StartRule,
-    filter::FilterSection, find_network, values::Parsed,
+    filter::{FilterSection, Scope},
+    find_network,
+    values::Parsed,
 };
 
 /// Any other key is its sink's.
@@ -176,7 +178,7 @@ impl StreamSection {
                 ));
             }
         }
-        let mut resolved = Vec::new();
+        let (mut resolved, mut scopes) = (Vec::new(), Vec::new());
         for (network, mut subscription) in networks.iter().zip(subscriptions) {
             // `include: []` asks for reorg and finality messages alone.
             if !subscription.tables.is_empty() || self.include.as_ref().is_some_and(Vec::is_empty) {
@@ -192,17 +194,16 @@ impl StreamSection {
                     is_default: self.include.is_none(),
                     contracts: contracts.cloned().collect(),
                 };
-                subscription.filter = self.filter.resolve(&subscription.tables, network)?;
+                scopes.push(Scope { network, tables: subscription.tables.clone() });
                 resolved.push((network.name.clone(), subscription));
             }
         }
         if resolved.is_empty() {
-            Err(Invalid::new(
-                "include",
-                "the stream has nothing to send; see `networks` and `include`",
-            ))
-        } else {
-            Ok(resolved)
+            let why = "the stream has nothing to send; see `networks` and `include`";
+            return Err(Invalid::new("include", why));
         }
+        let filters = self.filter.resolve("filter", &scopes, all)?;
+        resolved.iter_mut().zip(filters).for_each(|((_, it), filter)| it.filter = filter);
+        Ok(resolved)
     }
 }

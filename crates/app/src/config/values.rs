@@ -120,7 +120,7 @@ impl FromStr for WrittenAddress {
 impl WrittenAddress {
     /// Mixed case has to be the usual checksum, or the chain's own (EIP-1191). With no `chain_id`,
     /// any chain that is known to have its own will do, and is returned too.
-    pub(super) fn check(
+    pub(crate) fn check(
         &self,
         chain_id: Option<ChainId>,
     ) -> Result<(Address, Option<ChainId>), String> {

@@ -201,6 +201,9 @@ impl Tasks {
                 }
             }
             if !running {
+                if outcome.is_ok() {
+                    join_all(self.networks.iter().map(NetworkTask::finish_tokens)).await;
+                }
                 return outcome;
             }
             let _ =

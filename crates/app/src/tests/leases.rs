@@ -39,6 +39,6 @@ async fn nothing_is_read_or_written_under_a_lease_that_has_ended() {
     assert_eq!(chain.head.note_head(99).await, ended);
     assert_eq!(chain.blocks.position().await.map(drop), ended);
     assert_eq!(store.report(&duty.network, &Activity::Halted.into()).await, ended);
-    assert_eq!(store.outbox(&duty.network, ChainId(31337)).note_failure("").await, ended);
+    assert_eq!(store.outbox(&duty.network, ChainId(31337)).note_failure("", None).await, ended);
     assert_eq!(story.database.networks().await.unwrap()[0].position.next_block(), 10);
 }

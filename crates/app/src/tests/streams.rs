@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use super::{
     expected_events::Kind,
+    native_transfers::traced,
     story::{Story, chain},
 };
 
@@ -56,7 +57,7 @@ async fn a_block_that_returns_or_is_replayed_has_a_new_id() {
     story.settle().await;
     story.node.update(|chain| chain.restore(a));
     story.settle().await;
-    story.database.outbox(&"sim".parse().unwrap(), ChainId(31337)).replay(2).await.unwrap();
+    story.database.control(&"sim".parse().unwrap(), ChainId(31337)).replay(2).await.unwrap();
     story.settle().await;
 
     assert_eq!(outline(&story), "0@0 1@0 2@0 3@0 reorg>2 3@1 4@1 reorg>2 3@2 2@0 3@2");
@@ -115,9 +116,10 @@ async fn every_kind_of_message_fits_the_published_schema() {
     let sections = format!(
         "contracts: [{}]\nstreams: {{ type: sim, notify_finalized: true, {} }}",
         Kind::Any.config(""),
-        ALL.replace(']', ", Any]")
+        ALL.replace(']', ", native_transfers, Any]")
     );
-    let mut story = Story::with(chain(30), "finality: 5", &sections).await;
+    let settings = "finality: 5, index: [transactions, native_transfers, token_transfers, logs]";
+    let mut story = Story::with(traced(30), settings, &sections).await;
     story.settle().await;
     story.node.update(|chain| chain.reorg(3, 4));
     story.settle().await;
@@ -132,7 +134,7 @@ async fn every_kind_of_message_fits_the_published_schema() {
             consumer.of_type("reorg").len().min(1),
             consumer.of_type("finalized").len().min(1)
         ],
-        [7, 1, 1]
+        [8, 1, 1]
     );
 }
 

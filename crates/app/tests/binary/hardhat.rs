@@ -4,6 +4,7 @@ use serde_json::json;
 use tokio::process::Command;
 
 use crate::{
+    balances::{Playground, TRACE_METHODS},
     dev_node::{ALICE, BOB, DevNode, token, transfer},
     project::Project,
     servers::free_port,
@@ -17,7 +18,7 @@ async fn amsterdam(project: &Project, chain_id: u64) -> DevNode {
     let modules = programs.join("../lib/node_modules");
     std::os::unix::fs::symlink(modules, project.path().join("node_modules")).unwrap();
     project.write("package.json", r#"{ "type": "module" }"#);
-    let node = json!({ "type": "edr-simulated", "hardfork": "amsterdam", "chainId": chain_id });
+    let node = json!({ "type": "edr-simulated", "hardfork": "amsterdam", "chainId": chain_id, "throwOnTransactionFailures": false });
     project
         .write("hardhat.config.js", format!("export default {{ networks: {{ node: {node} }} }};"));
 
@@ -54,4 +55,13 @@ async fn follows_amsterdam_on_default_settings() {
         prism.stop().await;
         project.run(&format!("verify {rpc}"), 0).await;
     }
+}
+
+#[tokio::test]
+#[ignore = "needs Hardhat; `cargo xtask test` runs it"]
+async fn with_amsterdams_logs_every_balance_adds_up_without_a_trace() {
+    let folder = Project::without_database();
+    let mut playground = Playground::new(amsterdam(&folder, 31337).await, &TRACE_METHODS, 1).await;
+    playground.play_through_a_revert().await;
+    assert_eq!(playground.assert_balances().await, "call transaction");
 }

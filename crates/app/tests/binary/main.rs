@@ -3,8 +3,11 @@
 
 mod anvil;
 mod api;
+mod balances;
 mod browser;
 mod commands;
+#[cfg(feature = "webhook")]
+mod deposits;
 mod dev_node;
 mod hardhat;
 mod hosted_database;
@@ -33,4 +36,6 @@ mod streams;
 #[path = "../support/mod.rs"]
 mod support;
 mod tls;
+mod tokens;
+mod traces_recorded;
 mod upkeep;

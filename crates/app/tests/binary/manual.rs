@@ -42,7 +42,7 @@ fn no_command_is_of_a_kind_that_nothing_tries() {
         "cargo ",
         "PRISM_SIM_",
         "PRISM_PROVIDER_",
-        "PRISM_WORLD_",
+        "PRISM_BALANCE_",
         "docker ",
         "export ",
         "python3 docs/examples/deposits.py ",

@@ -98,6 +98,8 @@ pub(crate) enum Answer {
     Accept,
     /// This status, with a `Location` that leads back here.
     Refuse(u16),
+    /// HTTP 422 for a message with this text.
+    RefuseIf(&'static str),
     AcceptAndHang,
 }
 
@@ -132,14 +134,18 @@ impl Receiver {
             let answer = {
                 let mut inbox = shared.lock().unwrap();
                 (inbox.requests, inbox.last_headers) = (inbox.requests + 1, headers);
-                let answer = if genuine { inbox.answer } else { Answer::Refuse(401) };
+                let answer = match inbox.answer {
+                    _ if !genuine => Answer::Refuse(401),
+                    Answer::RefuseIf(text) if body.contains(text) => Answer::Refuse(422),
+                    answer => answer,
+                };
                 if !matches!(answer, Answer::Refuse(_)) {
                     inbox.consumer.receive(&body);
                 }
                 answer
             };
             let status = match answer {
-                Answer::Accept => 204,
+                Answer::Accept | Answer::RefuseIf(_) => 204,
                 Answer::Refuse(status) => status,
                 Answer::AcceptAndHang => std::future::pending().await,
             };

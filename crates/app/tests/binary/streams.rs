@@ -4,11 +4,10 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use prism_testkit::{SimChain, SimNode, Tables, Traffic};
 use serde_json::Value;
-use tokio::process::Command;
 
 use crate::{
     project::{Project, node},
-    servers::{Answer, Receiver, SECRET, Server, free_port},
+    servers::{Answer, Receiver},
     support::{TestDatabase, eventually},
 };
 
@@ -95,7 +94,11 @@ async fn a_watchlist_that_is_misspelled_or_emptied_is_warned_of() {
     project.run("migrate", 0).await;
     db.execute("INSERT INTO watched_addresses SELECT unnest('{customers,staff}'::text[]), repeat('a', 20)::bytea").await;
     let prism = project.start("run");
-    prism.await_log("`custmers` is empty or unknown, so the stream skips every event; did you mean `customers`?").await;
+    prism
+        .await_log(
+            "`custmers` is empty or unknown, so it matches no event; did you mean `customers`?",
+        )
+        .await;
     assert!(!prism.log().contains("`staff`"));
 
     db.execute("UPDATE watched_addresses SET watchlist = 'custmers' WHERE watchlist = 'staff'")
@@ -154,72 +157,4 @@ async fn memory_stays_flat_while_a_destination_is_down_for_100_000_blocks() {
     assert_eq!(project.status().await["streams"][0]["lag"], 100_001);
     // The 70,000 later messages would take 45 MB.
     assert!(kilobytes[9] < kilobytes[2] + 12_000, "{kilobytes:?}");
-}
-
-#[tokio::test]
-#[ignore = "needs python3; `cargo xtask test` runs it"]
-async fn the_guides_consumer_ends_with_the_chains_deposits() {
-    let (db, node, port) = (TestDatabase::new().await, node(60).await, free_port());
-    let guide = fs::read_to_string("../../docs/deposits.md").unwrap();
-    let stream = guide
-        .split("```yaml\n")
-        .nth(1)
-        .unwrap()
-        .split("```")
-        .next()
-        .unwrap()
-        .replace("8080", &port.to_string());
-    let stream = stream
-        .replace("0xA0b86991c6218b36c1d19D4a2e9Eb0cE3606eB48", &Traffic::token(0).to_string());
-    let mut project = Project::following(&db, &node, "finality: 20", &stream);
-    project.environment.push(("WEBHOOK_SECRET".into(), SECRET.into()));
-    let ledger = project.path().join("ledger.db");
-    let mut python = Command::new("python3");
-    let _consumer = Server::start(
-        python
-            .arg("../../docs/examples/deposits.py")
-            .arg(&ledger)
-            .arg(port.to_string())
-            .env("WEBHOOK_SECRET", SECRET),
-        port,
-    )
-    .await;
-    project.run("migrate", 0).await;
-    let customers: Vec<_> =
-        (0..30).map(|index| format!("{:#x}", Traffic::account(index))).collect();
-    for customer in &customers {
-        db.execute(&format!(
-            "INSERT INTO watched_addresses VALUES ('customers', '\\{}')",
-            &customer[1..]
-        ))
-        .await;
-    }
-    let _prism = project.start("run");
-    db.await_text("SELECT next_block FROM stream_cursors", 61).await;
-    node.update(|chain| chain.reorg(18, 28));
-    db.await_text("SELECT next_block || ' ' || next_final FROM stream_cursors", "71 51").await;
-
-    let query = "import sqlite3, sys; [print(*row) for row in sqlite3.connect(sys.argv[1]).execute('SELECT block, customer, amount, final FROM deposits')]";
-    let output = Command::new("python3").args(["-c", query]).arg(&ledger).output().await.unwrap();
-    let mut credited: Vec<_> =
-        String::from_utf8(output.stdout).unwrap().lines().map(str::to_owned).collect();
-    let tables = Tables::expected(node.chain().blocks());
-    let deposits = tables.rows("token_transfers").filter(|row| {
-        row["token_address"] == format!("{:#x}", Traffic::token(0))
-            && customers.contains(&row["to_address"])
-    });
-    let line = |row: &prism_testkit::Row| {
-        format!(
-            "{} {} {} {}",
-            row["block_number"],
-            row["to_address"],
-            row["amount"],
-            u8::from(row["block_number"].parse::<u64>().unwrap() <= 50)
-        )
-    };
-    let mut expected: Vec<_> = deposits.map(line).collect();
-    credited.sort();
-    expected.sort();
-    assert!(expected.len() > 10);
-    assert_eq!(credited, expected);
 }

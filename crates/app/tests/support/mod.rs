@@ -152,7 +152,7 @@ impl TestDatabase {
         let difference = self
             .dump(chain.chain_id, tables)
             .await
-            .difference_from(&Tables::expected(&blocks).only(tables));
+            .difference_from(&Tables::traced(&blocks).only(tables));
         assert!(difference.is_none(), "the tables differ from the chain:\n{}", difference.unwrap());
     }
 

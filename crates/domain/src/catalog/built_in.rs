@@ -68,13 +68,18 @@ impl IndexSettings {
         self.sources().any(|source| !matches!(source, Source::Header(_)))
     }
 
+    /// Whether the movements of the chain's own coin have to be fetched.
+    pub fn needs_transfers(&self) -> bool {
+        self.tables().any(|table| table.needs_transfers())
+    }
+
     /// The parts of `block` that its tables are made from, and those that contracts need.
     pub fn select(&self, block: Block, needs: BlockNeeds) -> BlockRows {
         let (mut rows, sources) = (BlockRows::new(block.header), Vec::from_iter(self.sources()));
         if needs.senders || sources.iter().any(|source| matches!(source, Source::Transaction(_))) {
             rows.transactions = block.transactions;
         }
-        rows.logs = block.logs;
+        (rows.logs, rows.transfers) = (block.logs, block.transfers);
         rows.logs.retain(|log| {
             let mut is_used = needs.logs;
             for source in &sources {
@@ -97,6 +102,7 @@ impl IndexSettings {
                 block.transactions.iter().for_each(|tx| make(tx, self, emit))
             }
             Source::Log(make) => block.logs.iter().for_each(|log| make(log, emit)),
+            Source::Transfer(make) => block.transfers.iter().for_each(|it| make(it, emit)),
         }
     }
 

@@ -87,14 +87,12 @@ impl Column {
     }
 }
 
+pub(super) const LOG_INDEX: &str = "log_index";
+
 /// The columns that say which log a row comes from.
 pub(crate) fn log_place() -> Vec<Column> {
     use ColumnType::{BigInteger, Hash, Integer};
-    vec![
-        Integer.named("tx_index").key(),
-        Hash.named("tx_hash"),
-        BigInteger.named("log_index").key(),
-    ]
+    vec![Integer.named("tx_index").key(), Hash.named("tx_hash"), BigInteger.named(LOG_INDEX).key()]
 }
 
 pub(super) fn topics() -> [Column; 4] {

@@ -9,6 +9,7 @@ mod column;
 mod failed_transactions;
 mod large_transfers;
 mod logs;
+mod native_transfers;
 mod raw_logs;
 mod row;
 mod token_transfers;
@@ -24,7 +25,9 @@ pub use raw_logs::RAW_LOGS;
 pub(crate) use raw_logs::raw_log;
 pub use row::{Row, TableBlock};
 
-use crate::{Header, IndexSettings, Log, Name, Transaction};
+use crate::{Header, IndexSettings, Log, Name, NativeTransfer, Transaction};
+
+const CONTRACT_EVENT: &str = "contract_event";
 
 /// The tables that are filled from whole blocks. Rows of one transaction or log are sent in this
 /// order, and a rollback empties the tables in the reverse one.
@@ -34,6 +37,7 @@ pub static BUILT_IN: LazyLock<Vec<Arc<Table>>> = LazyLock::new(|| {
         transactions::table(),
         failed_transactions::table(),
         large_transfers::table(),
+        native_transfers::table(),
         logs::table(),
         token_transfers::table(),
     ];
@@ -86,6 +90,8 @@ pub enum Source {
     Transaction(fn(&Transaction, &IndexSettings, Emit)),
     /// Each of its logs.
     Log(fn(&Log, Emit)),
+    /// Each movement of the chain's own coin.
+    Transfer(fn(&NativeTransfer, Emit)),
 }
 
 impl PartialEq for Table {
@@ -101,6 +107,25 @@ impl Table {
     /// The built-in table with this name.
     pub fn built_in(name: &str) -> Option<&'static Arc<Self>> {
         BUILT_IN.iter().find(|table| table.name == name)
+    }
+
+    /// Its name in the singular, or `contract_event`.
+    pub fn kind(&self) -> &'static str {
+        match self.origin {
+            Origin::BuiltIn { kind, .. } => kind,
+            Origin::Event { .. } => CONTRACT_EVENT,
+            Origin::RawLogs => "raw_log",
+        }
+    }
+
+    /// Every kind that a stream's events can have.
+    pub fn kinds() -> Vec<&'static str> {
+        BUILT_IN.iter().map(|table| table.kind()).chain([CONTRACT_EVENT]).collect()
+    }
+
+    /// Whether its rows take a block's trace.
+    pub fn needs_transfers(&self) -> bool {
+        matches!(self.origin, Origin::BuiltIn { source: Source::Transfer(_), .. })
     }
 
     /// The contract whose event it holds.

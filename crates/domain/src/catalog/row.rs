@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::{Cell, Origin, Role, Table};
+use super::{Cell, Origin, Role, Table, column::LOG_INDEX};
 use crate::{BlockRef, ChainId};
 
 /// A row, without the columns that its whole block shares.
@@ -41,13 +41,15 @@ impl Row {
         })
     }
 
-    /// Its table's name in the singular, or `contract_event`.
+    /// Its transaction's index, and its log's if it comes from one.
+    pub fn moment(&self) -> (Option<u64>, Option<u64>) {
+        let (mut place, columns) = (self.place(), &self.table.columns);
+        (place.next(), place.next().filter(|_| columns.iter().any(|it| it.name == LOG_INDEX)))
+    }
+
+    /// Its table's kind.
     pub fn kind(&self) -> &'static str {
-        match self.table.origin {
-            Origin::BuiltIn { kind, .. } => kind,
-            Origin::Event { .. } => "contract_event",
-            Origin::RawLogs => "raw_log",
-        }
+        self.table.kind()
     }
 
     /// Text that no other row on the canonical chain has.

@@ -6,7 +6,7 @@ mod network_plan;
 
 pub use contract_plan::{ContractPlan, plan_contract};
 pub use gap::{Gap, GapId, Lack, NewGap};
-pub use network_plan::{ConfiguredStart, NetworkPlan, Registration, plan_network};
+pub use network_plan::{NetworkPlan, Registration, plan_network};
 
 use crate::{BlockNumber, Checkpoint, StoredNetwork};
 

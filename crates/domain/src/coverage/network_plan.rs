@@ -1,39 +1,12 @@
 //! What a config changes of a stored network.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::sync::Arc;
 
 use super::{Lack, NewGap};
-use crate::{BlockNumber, Contract, IndexSettings, NetworkSpec, StoredNetwork};
+use crate::{BlockNumber, ConfiguredStart, Contract, IndexSettings, NetworkSpec, StoredNetwork};
 
 const BLOCKS: &str = "blocks";
 const LARGE_TRANSFERS: &str = "large_transfers";
-
-/// Where a config says to begin.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum ConfiguredStart {
-    /// At the head, as it is when the network is first stored.
-    #[default]
-    Latest,
-    /// At this block.
-    At(BlockNumber),
-}
-
-impl fmt::Display for ConfiguredStart {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Latest => f.write_str("latest"),
-            Self::At(block) => block.fmt(f),
-        }
-    }
-}
-
-impl FromStr for ConfiguredStart {
-    type Err = std::num::ParseIntError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if text == "latest" { Ok(Self::Latest) } else { text.parse().map(Self::At) }
-    }
-}
 
 /// All that a config says about one network's data.
 #[derive(Debug, Clone)]

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use super::{Address, B256, BlockHash, BlockNumber, Bytes, TxHash, U256};
+use super::{Address, B256, BlockHash, BlockNumber, Bytes, NativeTransfer, TxHash, U256};
 
 /// A block, named unambiguously: after a reorg a height alone is not enough.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -129,12 +129,15 @@ pub struct Block {
     pub transactions: Vec<Transaction>,
     /// Its logs, ordered by transaction and then by index.
     pub logs: Vec<Log>,
+    /// Its movements of the chain's own coin, if they were asked for.
+    #[doc(hidden)]
+    pub transfers: Vec<NativeTransfer>,
 }
 
 impl Block {
     /// The block with these parts.
     pub fn new(header: Header, transactions: Vec<Transaction>, logs: Vec<Log>) -> Self {
-        Self { header, transactions, logs }
+        Self { header, transactions, logs, transfers: Vec::new() }
     }
 }
 

@@ -8,13 +8,17 @@ mod reorg;
 mod rows;
 mod segment;
 mod status;
+mod token;
+mod transfer;
 
 pub use accounts::{AccountActivity, account_activity};
 pub use alloy_primitives::{Address, B256, BlockHash, BlockNumber, Bytes, TxHash, U256};
 pub use block::{Block, BlockRef, FinalityTag, Header, Log, Transaction};
 pub use ids::{ChainId, Epoch, InvalidName, Name};
-pub use network::{IndexSettings, NetworkSpec, Position};
+pub use network::{ConfiguredStart, IndexSettings, NetworkSpec, Position};
 pub use reorg::{Reorg, ReorgSource, RollbackCause};
 pub use rows::BlockRows;
 pub use segment::Segment;
 pub use status::{Activity, Condition, NetworkStatus, ReorgSummary, StoredNetwork};
+pub use token::{StoredToken, Token};
+pub use transfer::{NativeTransfer, TransferCause};

@@ -1,6 +1,33 @@
-use std::fmt;
+use std::{fmt, str::FromStr};
 
 use super::{BlockNumber, BlockRef, ChainId, Epoch, Name, U256};
+
+/// Where a config says to begin.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ConfiguredStart {
+    /// At the head, as it is when the network is first stored.
+    #[default]
+    Latest,
+    /// At this block.
+    At(BlockNumber),
+}
+
+impl fmt::Display for ConfiguredStart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Latest => f.write_str("latest"),
+            Self::At(block) => block.fmt(f),
+        }
+    }
+}
+
+impl FromStr for ConfiguredStart {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text == "latest" { Ok(Self::Latest) } else { text.parse().map(Self::At) }
+    }
+}
 
 /// Which tables a network fills. It is stored with the data.
 #[derive(Debug, Clone, PartialEq, Eq)]

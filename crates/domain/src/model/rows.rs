@@ -1,4 +1,4 @@
-use super::{Header, Log, Transaction};
+use super::{Header, Log, NativeTransfer, Transaction};
 
 /// The parts of one block that the tables are made from.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -10,6 +10,9 @@ pub struct BlockRows {
     pub transactions: Vec<Transaction>,
     /// The logs that a table or a contract needs.
     pub logs: Vec<Log>,
+    /// The rows of `native_transfers`.
+    #[doc(hidden)]
+    pub transfers: Vec<NativeTransfer>,
 }
 
 impl BlockRows {
@@ -25,6 +28,7 @@ impl BlockRows {
         size_of::<Self>()
             + size_of_val(self.transactions.as_slice())
             + inputs.map(|input| input.len()).sum::<usize>()
+            + size_of_val(self.transfers.as_slice())
             + size_of_val(self.logs.as_slice())
             + self.logs.iter().map(|log| log.topics.len() * 32 + log.data.len()).sum::<usize>()
     }

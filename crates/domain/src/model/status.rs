@@ -1,7 +1,7 @@
 use std::time::SystemTime;
 
+use super::ConfiguredStart;
 use super::{BlockNumber, Epoch, Name, NetworkSpec, Position, ReorgSource};
-use crate::ConfiguredStart;
 
 /// What a network's follower is doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -7,9 +7,10 @@ pub(crate) mod network;
 pub(crate) mod outbox;
 pub(crate) mod query;
 mod signal;
-mod source;
+pub(crate) mod source;
 mod store;
 mod stream;
+pub(crate) mod token;
 
 #[cfg(test)]
 pub(crate) use self::store::{

@@ -4,6 +4,7 @@ use async_trait::async_trait;
 
 use super::{
     EvmBlockRepository, ReorgCascadeDeleter, StoreError, contract::*, history::HistoryWriter,
+    token::TokenRegistry,
 };
 use crate::{
     BlockNumber, BlockRef, ChainId, Condition, ContractBatch, Epoch, Header, IndexSettings, Name,
@@ -24,6 +25,7 @@ pub struct NetworkStore {
     pub schema: Arc<dyn ContractSchema>,
     pub contracts: Arc<dyn ContractWriter>,
     pub history: Arc<dyn HistoryWriter>,
+    pub tokens: Arc<dyn TokenRegistry>,
     pub audit: Arc<dyn ChainAudit>,
 }
 

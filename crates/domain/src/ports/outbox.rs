@@ -1,11 +1,11 @@
-use std::{ops::Range, sync::Arc};
+use std::{collections::HashSet, ops::Range, sync::Arc};
 
 use async_trait::async_trait;
 
 use super::StoreError;
 use crate::{
-    BlockNumber, BlockRef, ChainId, Cursor, Epoch, GapId, Name, Position, Reorg, StoreIdentity,
-    StoreName, StoredBlock, StreamStatus, Subscription, Watchlists,
+    Address, BlockNumber, BlockRef, ChainId, Cursor, Epoch, GapId, Message, Name, Position, Reorg,
+    StoreIdentity, StoreName, StoredBlock, StreamStatus, Subscription, Watchlists,
 };
 
 /// What a stream has to deal with next.
@@ -17,10 +17,10 @@ pub enum Backlog {
     Awaited,
     /// What the stream owes has changed. That has to be recorded before the cursor moves.
     Debts(Vec<Debt>),
-    /// Rows that were filled in behind the cursor. They come after all else.
+    /// Rows that lie behind the cursor. They come after all else.
     History {
-        /// The gap that lacked them.
-        gap: GapId,
+        /// Why they are late.
+        cause: Lateness,
         /// The blocks that have any, oldest first.
         blocks: Vec<StoredBlock>,
         /// All the blocks that are owed for it.
@@ -31,6 +31,8 @@ pub enum Backlog {
     /// The reorg after the cursor's epoch, once its callbacks have run, and the store that recorded
     /// it. It precedes all else.
     Reorg(Reorg, StoreName),
+    /// A skipped message that is to be tried once more.
+    DeadLetter(Message),
     /// A block that is both final and sent, with its epoch: the newest of the oldest epoch that
     /// has news.
     Finalized(BlockRef, Epoch),
@@ -41,6 +43,39 @@ pub enum Backlog {
         /// The first block that was not read.
         next_block: BlockNumber,
     },
+}
+
+/// Why a stream has passed rows that it has to send.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lateness {
+    /// This gap lacked them.
+    Gap(GapId),
+    /// Their addresses came late, and this replay asks for them.
+    Addresses(ReplayId),
+}
+
+/// Names one `prism replay --address`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ReplayId(pub u64);
+
+/// The message at which a stream is stuck.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refusal {
+    /// The message.
+    pub message: Message,
+    /// What its destination said last.
+    pub error: String,
+}
+
+/// A message that an operator has skipped.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DeadLetter {
+    /// The message's id.
+    pub id: String,
+    /// Its block.
+    pub block_number: BlockNumber,
+    /// Whether a rollback has taken that block since.
+    pub is_orphaned: bool,
 }
 
 /// The blocks of a gap that a stream had passed before their rows were there.
@@ -74,6 +109,8 @@ pub struct Page {
     pub cursor: Cursor,
     /// What follows the cursor.
     pub backlog: Backlog,
+    /// The ids of its messages that an operator has skipped.
+    pub skipped: HashSet<String>,
 }
 
 /// The tables, as one stream reads them for one network.
@@ -99,11 +136,43 @@ pub trait Outbox: Send + Sync {
     /// Records what the stream owes, and clears its failure. A conflict unless it is still at `cursor`.
     async fn owe(&self, cursor: Cursor, debts: &[Debt]) -> Result<(), StoreError>;
 
-    /// Records why an attempt failed.
-    async fn note_failure(&self, reason: &str) -> Result<(), StoreError>;
+    /// Records which blocks are left of a replay of addresses, and clears the stream's failure.
+    async fn owe_addresses(
+        &self,
+        replay: ReplayId,
+        left: Range<BlockNumber>,
+    ) -> Result<(), StoreError>;
 
+    /// Records why an attempt failed, and at which message if that is known.
+    async fn note_failure(&self, reason: &str, refused: Option<&Message>)
+    -> Result<(), StoreError>;
+
+    /// Forgets a dead letter that has been delivered. One that failed again waits to be asked for.
+    async fn note_resent(&self, id: &str, failure: Option<&str>) -> Result<(), StoreError>;
+}
+
+/// What an operator can do to one stream on one network.
+#[async_trait]
+pub trait StreamControl: Send + Sync {
     /// Moves the cursor to `block`, and gives all that follows new ids.
     async fn replay(&self, block: BlockNumber) -> Result<(), StoreError>;
+
+    /// Has the events of `addresses` sent that the cursor has passed, from `block` on.
+    async fn replay_addresses(
+        &self,
+        addresses: &[Address],
+        block: BlockNumber,
+    ) -> Result<(), StoreError>;
+
+    /// `None` unless the stream is stuck at a message.
+    async fn refusal(&self) -> Result<Option<Refusal>, StoreError>;
+
+    /// Makes `message` a dead letter. A conflict unless the stream is still stuck at it, and for a
+    /// reorg.
+    async fn skip(&self, message: &Message) -> Result<(), StoreError>;
+
+    /// Has the dead letter with this id sent again, or all, unless orphaned. Returns each.
+    async fn resend(&self, id: Option<&str>) -> Result<Vec<DeadLetter>, StoreError>;
 }
 
 /// The streams that a store keeps cursors for.
@@ -111,6 +180,9 @@ pub trait Outbox: Send + Sync {
 pub trait StreamRegistry: Send + Sync {
     /// The outbox of `stream` on a registered network.
     fn outbox(&self, stream: &Name, chain_id: ChainId) -> Arc<dyn Outbox>;
+
+    /// The operator's side of that outbox.
+    fn control(&self, stream: &Name, chain_id: ChainId) -> Arc<dyn StreamControl>;
 
     /// The store's identity. If the database has been restored, it first takes a new one.
     async fn identity(&self) -> Result<StoreIdentity, StoreError>;

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{StoreError, network::DatedRow};
 use crate::{
     AccountActivity, Address, BlockHash, BlockNumber, ChainId, Epoch, Position, ReorgSummary,
-    StoredNetwork, Table, TxHash,
+    StoredNetwork, StoredToken, Table, TxHash,
 };
 
 /// A row's place: its block and, as far as it has them, its transaction, log and batch index.
@@ -57,6 +57,17 @@ pub struct ReorgQuery {
     pub hashes: u32,
 }
 
+/// A request for tokens, the last to have appeared first.
+#[derive(Debug, Clone)]
+pub struct TokenQuery {
+    /// Only this one.
+    pub address: Option<Address>,
+    /// Only those that come after the one with this first block and address.
+    pub before: Option<(BlockNumber, Address)>,
+    /// At most this many.
+    pub limit: u64,
+}
+
 /// Reads for the API. They are bounded in time, and never keep a writer waiting.
 #[async_trait]
 pub trait Queries: Send + Sync {
@@ -76,6 +87,13 @@ pub trait Queries: Send + Sync {
         chain_id: ChainId,
         address: Address,
     ) -> Result<Option<AccountActivity>, StoreError>;
+
+    /// Rows of `tokens`.
+    async fn tokens(
+        &self,
+        chain_id: ChainId,
+        query: &TokenQuery,
+    ) -> Result<Vec<StoredToken>, StoreError>;
 
     /// Rows of `reorgs`.
     async fn reorgs(

@@ -3,7 +3,8 @@ use std::ops::RangeInclusive;
 use async_trait::async_trait;
 
 use crate::{
-    Address, Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header, Log, LogFilter, TxHash,
+    Address, Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header, Log, LogFilter, Token,
+    TxHash,
 };
 
 /// A chain source could not answer.
@@ -65,6 +66,24 @@ pub trait ChainHeaders: Send + Sync {
     /// endpoints also turns to one that has it.
     async fn insist_on(&self, block: BlockRef) -> Result<bool, SourceError> {
         self.serves(block).await
+    }
+}
+
+/// A request for a whole block.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BlockRequest {
+    /// Which.
+    pub number: BlockNumber,
+    /// Whether it has to have its movements of the chain's own coin.
+    pub with_transfers: bool,
+    /// Whether it is for history, so that trouble with it need not hold up new blocks.
+    pub is_history: bool,
+}
+
+impl BlockRequest {
+    /// For a new block, with its transactions and logs.
+    pub fn plain(number: BlockNumber) -> Self {
+        Self { number, with_transfers: false, is_history: false }
     }
 }
 
@@ -143,10 +162,22 @@ pub trait ChainSource: ChainHeaders {
         Ok(LogPage { through: header.number, blocks: vec![block] })
     }
 
-    /// As [`block`](Self::block), for history. Trouble with it need not hold up new blocks.
+    /// As [`block`](Self::block), with what else the request says.
     #[doc(hidden)]
-    async fn old_block(&self, number: BlockNumber) -> Result<Block, SourceError> {
-        self.block(number).await
+    async fn requested_block(&self, request: BlockRequest) -> Result<Block, SourceError> {
+        if request.with_transfers {
+            let why = "this chain source has no traces; take `native_transfers` out of `index`";
+            let fault = SourceFault::Unavailable(why.into());
+            return Err(SourceError { endpoint: self.endpoint(), fault });
+        }
+        self.block(request.number).await
+    }
+
+    /// What the token at `address`, which is there since block `seen_in`, says of itself.
+    #[doc(hidden)]
+    async fn token(&self, address: Address, seen_in: BlockNumber) -> Result<Token, SourceError> {
+        let why = format!("this chain source can't call {address}, a token of block {seen_in}");
+        Err(SourceError { endpoint: self.endpoint(), fault: SourceFault::Unavailable(why) })
     }
 
     /// The hash and the sender of each transaction in `block`.

@@ -27,35 +27,59 @@ pub enum Test {
     OneOf(HashSet<Cell>),
 }
 
-/// Tests that must all hold, each of the column with its role. A row without a value there fails.
+/// Conditions that must all hold.
 #[derive(Debug, Clone, Default)]
-pub struct Filter(pub Vec<(Role, Test)>);
+pub struct Filter {
+    /// Each is of the column with its role. A row without a value there fails.
+    pub tests: Vec<(Role, Test)>,
+    /// The kinds that pass; `None` for all.
+    pub kinds: Option<BTreeSet<&'static str>>,
+    /// Unless there are none, one of these has to hold.
+    pub any: Vec<Filter>,
+}
 
 impl Filter {
-    fn watched_columns(&self) -> impl Iterator<Item = (&Role, &String)> {
-        self.0.iter().filter_map(|(role, test)| match test {
+    /// One that no row passes.
+    pub fn nothing() -> Self {
+        Self { kinds: Some(BTreeSet::new()), ..Self::default() }
+    }
+
+    /// Each role that is looked up in a watchlist, with that list's name.
+    pub fn watched_columns(&self) -> Vec<(&Role, &String)> {
+        let own = self.tests.iter().filter_map(|(role, test)| match test {
             Test::In(AddressSet::Watchlist(name)) => Some((role, name)),
             _ => None,
-        })
+        });
+        own.chain(self.any.iter().flat_map(Self::watched_columns)).collect()
     }
 
     /// The names of the watchlists that it reads.
     pub fn watchlists(&self) -> BTreeSet<&str> {
-        self.watched_columns().map(|(_, name)| name.as_str()).collect()
+        self.watched_columns().into_iter().map(|(_, name)| name.as_str()).collect()
     }
 
-    /// Adds the addresses whose membership decides about `row`.
-    pub fn add_candidates(&self, row: &Row, candidates: &mut Watchlists) {
-        for (role, name) in self.watched_columns() {
-            if let Some(Cell::Address(address)) = row.get(role) {
-                candidates.entry(name.clone()).or_default().insert(*address);
+    /// The addresses whose membership decides about `rows`.
+    pub fn candidates<'a>(&self, rows: impl Iterator<Item = &'a Row>) -> Watchlists {
+        let (columns, mut candidates) = (self.watched_columns(), Watchlists::new());
+        for row in rows {
+            for (role, name) in &columns {
+                if let Some(Cell::Address(address)) = row.get(role) {
+                    candidates.entry((*name).clone()).or_default().insert(*address);
+                }
             }
         }
+        candidates
     }
 
     /// `watched` holds those of the candidates that are on their watchlists.
     pub fn accepts(&self, row: &Row, watched: &Watchlists) -> bool {
-        self.0.iter().all(|(role, test)| match (test, row.get(role)) {
+        self.kinds.as_ref().is_none_or(|kinds| kinds.contains(row.kind()))
+            && self.passes_tests(row, watched)
+            && (self.any.is_empty() || self.any.iter().any(|it| it.accepts(row, watched)))
+    }
+
+    fn passes_tests(&self, row: &Row, watched: &Watchlists) -> bool {
+        self.tests.iter().all(|(role, test)| match (test, row.get(role)) {
             (Test::In(AddressSet::Listed(members)), Some(Cell::Address(address))) => {
                 members.contains(address)
             }

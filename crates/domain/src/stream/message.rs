@@ -10,7 +10,7 @@ use serde_json::{
 
 use super::{
     StoreName, StoredBlock,
-    wire::{Content, Envelope, Orphan},
+    wire::{Content, Envelope, Orphan, Subject},
 };
 use crate::{BlockNumber, BlockRef, ChainId, ColumnType, Epoch, Name, Reorg, Row};
 
@@ -66,6 +66,13 @@ impl Message {
         body: impl Into<String>,
     ) -> Self {
         Self { id: id.into(), kind, network, body: body.into() }
+    }
+
+    /// The block that it is about, with that block's epoch. A reorg has none.
+    #[doc(hidden)]
+    pub fn block(&self) -> Option<(BlockNumber, Epoch)> {
+        let Subject { block_number, epoch } = serde_json::from_str(&self.body).ok()?;
+        Some((block_number, Epoch(epoch)))
     }
 }
 

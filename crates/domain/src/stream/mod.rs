@@ -13,7 +13,7 @@ pub use message::{Composer, Message, MessageKind, ReorgNotice, format_time};
 pub use selection::{Ready, Selection};
 pub use store::{StoreIdentity, StoreName};
 
-use crate::{BlockNumber, Epoch, Name, Reorg, ReorgSource, Table, TableBlock};
+use crate::{BlockNumber, Epoch, Name, Reorg, ReorgSource, Row, Table, TableBlock};
 
 /// When a block's events are sent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -126,10 +126,7 @@ pub struct StoredBlock {
 impl StoredBlock {
     /// The rows of one transaction or log keep the order of their tables.
     pub fn new(epoch: Epoch, mut content: TableBlock) -> Self {
-        content.rows.sort_by_cached_key(|row| {
-            let mut place = row.place();
-            (place.next(), place.next())
-        });
+        content.rows.sort_by_cached_key(Row::moment);
         Self { epoch, content }
     }
 }
@@ -147,8 +144,10 @@ pub struct StreamStatus {
     pub cursor: Cursor,
     /// How many stored blocks, or final ones, it has yet to send.
     pub lag: u64,
-    /// How many blocks behind the cursor have rows that were added later, and are yet to be sent.
+    /// How many blocks behind the cursor have late events that are yet to be sent.
     pub history: u64,
+    /// How many skipped messages could still be sent.
+    pub dead_letters: u64,
     /// How many attempts in a row have failed.
     pub failures: u64,
     /// Why the last of them failed.

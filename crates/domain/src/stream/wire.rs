@@ -1,6 +1,6 @@
 //! A message's JSON. The order of its fields is part of its bytes.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::{BlockHash, BlockNumber};
@@ -48,4 +48,10 @@ pub(super) enum Content<'a> {
 pub(super) struct Orphan {
     pub block_number: BlockNumber,
     pub block_hash: BlockHash,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Subject {
+    pub block_number: BlockNumber,
+    pub epoch: u64,
 }

@@ -14,7 +14,7 @@ use std::{
 use futures_util::{StreamExt, stream::FuturesOrdered};
 use prism_domain::{
     BlockNumber, BlockRows, Header,
-    internal::{BlockNeeds, IndexSettings},
+    internal::{BlockNeeds, BlockRequest, IndexSettings},
     ports::{ChainSource, SourceError, SourceFault},
 };
 use tokio::{
@@ -187,7 +187,9 @@ impl Fetcher {
             let headers = self.source.headers(range).await?;
             return Ok((headers.into_iter().map(BlockRows::new).collect(), ReplyBytes::default()));
         }
-        let block = self.source.block(*range.start()).await?;
+        let (number, with_transfers) = (*range.start(), self.index.needs_transfers());
+        let request = BlockRequest { number, with_transfers, is_history: false };
+        let block = self.source.requested_block(request).await?;
         let size = ReplyBytes::of(&block);
         Ok((vec![self.index.select(block, self.needs)], size))
     }

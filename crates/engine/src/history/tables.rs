@@ -6,8 +6,8 @@ use futures_util::{StreamExt, stream};
 use prism_domain::{
     BlockNumber, BlockRows, ChainError, FinalityTag, Position,
     internal::{
-        ACCOUNTS, BlockNeeds, Condition, Coverage, Finality, Gap, IndexSettings, Lack,
-        NetworkStore, Segment,
+        ACCOUNTS, BlockNeeds, BlockRequest, Condition, Coverage, Finality, Gap, IndexSettings,
+        Lack, NetworkStore, Segment,
     },
     ports::{ChainSource, SourceError, SourceFault, StoreError},
 };
@@ -83,16 +83,17 @@ impl TableHistory {
         let (index, position) = (&coverage.network.spec.index, &coverage.network.position);
         let is_derived =
             |gap: &&Gap| gap.name == ACCOUNTS || matches!(gap.lack, Lack::Threshold { .. });
+        let filled = || index.tables().filter(|it| gaps.iter().any(|gap| gap.name == it.name));
+        let with_transfers = filled().any(|table| table.needs_transfers());
         let blocks = match gaps.iter().all(is_derived) {
             true => self.store.history.stored_blocks(first..=last).await?,
-            false => self.fetch(index, first, last).await?,
+            false => self.fetch(index, with_transfers, first, last).await?,
         };
         let (count, weight) = (blocks.len(), blocks.iter().map(BlockRows::weight).sum::<usize>());
         let segment = Segment::link(blocks).ok_or(StoreError::Conflict)?;
         self.check_finality(&segment, position).await?;
         self.store.history.fill_tables(&segment, gaps, position).await?;
-        let filled = index.tables().filter(|table| gaps.iter().any(|gap| gap.name == table.name));
-        self.metrics.blocks(&segment, index, filled);
+        self.metrics.blocks(&segment, index, filled());
         let fitting = (count * PAGE_BYTES / weight) as u64;
         self.page = fitting.min(2 * self.page).clamp(1, LONGEST_PAGE);
         Ok(())
@@ -102,13 +103,15 @@ impl TableHistory {
     async fn fetch(
         &self,
         index: &IndexSettings,
+        with_transfers: bool,
         first: BlockNumber,
         last: BlockNumber,
     ) -> Result<Vec<BlockRows>, SourceError> {
         let fetch = |number| {
             let (source, index) = (self.source.clone(), index.clone());
+            let request = BlockRequest { number, with_transfers, is_history: true };
             AbortOnDropHandle::new(tokio::spawn(async move {
-                Ok(index.select(source.old_block(number).await?, BlockNeeds::default()))
+                Ok(index.select(source.requested_block(request).await?, BlockNeeds::default()))
             }))
         };
         let mut fetches = stream::iter((first..=last).rev()).map(fetch).buffered(FETCHES);

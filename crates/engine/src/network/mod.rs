@@ -1,8 +1,9 @@
-//! The loops of one network: its follower, its backfill, its history and its signal sources.
+//! The loops of one network: its follower, its backfill, its history, its tokens and its signal sources.
 
 mod history;
 mod registration;
 mod standby;
+mod tokens;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -132,13 +133,19 @@ impl NetworkTask {
 
     async fn work(&self, registered: Registered) -> Infallible {
         let (spec, inbox) = (await_spec(registered).await, Arc::new(Inbox::default()));
+        if let Some(missed) =
+            spec.chain_id.untraced_value().filter(|_| spec.index.needs_transfers())
+        {
+            tracing::warn!(network = %spec.name, "on this chain, `native_transfers` misses {missed}");
+        }
         let listen = |source| supervise(source, &inbox, self.progress.subscribe());
         let signals = join_all(self.signals.iter().map(Arc::as_ref).map(listen));
         tokio::join!(
             self.follow(&spec, inbox.clone()),
             signals,
             self.backfill(&spec),
-            self.fill_history(&spec)
+            self.fill_history(&spec),
+            self.read_tokens(&spec)
         )
         .0
     }

@@ -1,5 +1,6 @@
 //! Running one stream's relay on one network, for ever.
 
+mod sender;
 mod step;
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
@@ -83,7 +84,7 @@ impl RelayTask {
                     true => "add rows to `watched_addresses`".to_owned(),
                     false => suggest(name, &filled),
                 };
-                tracing::warn!(%stream, %network, "watchlist `{name}` is empty or unknown, so the stream skips every event; {advice}");
+                tracing::warn!(%stream, %network, "watchlist `{name}` is empty or unknown, so it matches no event; {advice}");
             }
         }
     }
@@ -147,7 +148,7 @@ impl RelayTask {
                         failing = true;
                         tracing::warn!(%stream, %network, "delivery failed, and will be retried: {reason}");
                     }
-                    let _ = outbox.note_failure(&reason).await;
+                    let _ = outbox.note_failure(&reason, error.refused()).await;
                     sleep(backoff.pause()).await;
                 }
             }

@@ -1,16 +1,17 @@
 //! Moving one stream's cursor over one network: read, send, then acknowledge.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use prism_domain::{
     BlockNumber, ChainId, Message, Name,
     internal::{
-        Backlog, Composer, Cursor, Debt, Outbox, Owed, StoredBlock, Subscription, Watchlists,
+        Backlog, Composer, Cursor, Debt, Lateness, Outbox, Owed, StoredBlock, Subscription,
     },
-    ports::{Sink, SinkError, StoreError},
+    ports::{Sink, StoreError},
 };
 use tokio::time::Instant;
 
+use super::sender::{Sender, Undelivered};
 use crate::progress::Relayed;
 
 /// The most blocks with events that are read at once. The store also bounds their bytes.
@@ -25,7 +26,14 @@ pub enum RelayError {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
-    Sink(#[from] SinkError),
+    Sink(#[from] Undelivered),
+}
+
+impl RelayError {
+    /// The message that the destination did not take, if it was given only that one.
+    pub(super) fn refused(&self) -> Option<&Message> {
+        if let Self::Sink(undelivered) = self { undelivered.message.as_deref() } else { None }
+    }
 }
 
 /// Delivers one network to one stream, at least once and in order.
@@ -35,10 +43,8 @@ pub struct Relay {
     chain_id: ChainId,
     subscription: Subscription,
     outbox: Arc<dyn Outbox>,
-    sink: Arc<dyn Sink>,
+    sender: Sender,
     page: u64,
-    /// Accepted parts of what the cursor has not passed, so that a retry needn't start over.
-    accepted: HashSet<String>,
 }
 
 impl Relay {
@@ -51,8 +57,8 @@ impl Relay {
         outbox: Arc<dyn Outbox>,
         sink: Arc<dyn Sink>,
     ) -> Self {
-        let (page, accepted) = (FIRST_PAGE, HashSet::new());
-        Self { stream, network, chain_id, subscription, outbox, sink, page, accepted }
+        let (sender, page) = (Sender::new(sink), FIRST_PAGE);
+        Self { stream, network, chain_id, subscription, outbox, sender, page }
     }
 
     /// Sends one reorg, one page of blocks or of history, or one finality notice. Safe to drop at any point.
@@ -62,13 +68,14 @@ impl Relay {
             return Ok(None);
         };
         let (cursor, position) = (page.cursor, page.position);
+        self.sender.skipped = page.skipped;
         let composer = Composer {
             scope: format!("{} {} {}", page.store.id, self.stream, cursor.replays),
             store: page.store.name,
             store_from: page.store_from,
             network: self.network.clone(),
             chain_id: self.chain_id,
-            max_bytes: self.sink.max_message_bytes(),
+            max_bytes: self.sender.sink.max_message_bytes(),
         };
         let busy = Relayed { position, cursor, idle: false, owes_history: false };
         let moved = match page.backlog {
@@ -81,29 +88,48 @@ impl Relay {
                 self.outbox.owe(cursor, &debts).await?;
                 return Ok(Some(busy));
             }
-            Backlog::History { gap, blocks, owed, next_block } => {
-                let composer =
-                    Composer { scope: format!("{} {}", composer.scope, gap.0), ..composer };
-                let mut reached = owed.start;
+            Backlog::History { cause, blocks, owed, next_block } => {
+                let scope = match cause {
+                    Lateness::Gap(gap) => format!("{} {}", composer.scope, gap.0),
+                    Lateness::Addresses(replay) => {
+                        format!("{} addresses {}", composer.scope, replay.0)
+                    }
+                };
+                let (composer, mut reached) = (Composer { scope, ..composer }, owed.start);
                 let outcome = self.forward(&composer, &blocks, next_block, &mut reached).await;
-                if reached > owed.start {
-                    self.announce_again(&composer, &blocks, reached.min(cursor.next_final)).await?;
-                    let owed = Owed::Blocks(reached..owed.end);
-                    self.outbox.owe(cursor, &[Debt { gap, owed }]).await?;
+                if reached > owed.start || outcome.is_ok() {
+                    let final_end = position.finalized.map_or(0, |block| block + 1);
+                    let announced = reached.min(cursor.next_final).min(final_end);
+                    self.announce_again(&composer, &blocks, announced).await?;
+                    let left = reached..owed.end;
+                    match cause {
+                        Lateness::Gap(gap) => {
+                            self.outbox
+                                .owe(cursor, &[Debt { gap, owed: Owed::Blocks(left) }])
+                                .await?
+                        }
+                        Lateness::Addresses(replay) => {
+                            self.outbox.owe_addresses(replay, left).await?
+                        }
+                    }
                 }
                 outcome?;
-                self.accepted.clear();
+                self.sender.forget_accepted();
+                return Ok(Some(busy));
+            }
+            Backlog::DeadLetter(message) => {
+                self.resend(message).await?;
                 return Ok(Some(busy));
             }
             Backlog::Reorg(reorg, store) => {
                 let (is_sent, moved) = self.subscription.retract(cursor, &reorg);
                 if is_sent {
-                    self.send(&Composer { store, ..composer }.reorg(&reorg)).await?;
+                    self.sender.send(Composer { store, ..composer }.reorg(&reorg)).await?;
                 }
                 moved
             }
             Backlog::Finalized(block, epoch) => {
-                self.send(&[composer.finalized(block, epoch)]).await?;
+                self.sender.send(vec![composer.finalized(block, epoch)]).await?;
                 Cursor { next_final: block.number + 1, ..cursor }
             }
             Backlog::Blocks { blocks, next_block } => {
@@ -120,8 +146,22 @@ impl Relay {
             }
         };
         self.outbox.advance(cursor, moved).await?;
-        self.accepted.clear();
+        self.sender.forget_accepted();
         Ok(Some(Relayed { cursor: moved, ..busy }))
+    }
+
+    /// It gets one try, so that it can't block the stream a second time.
+    async fn resend(&self, message: Message) -> Result<(), StoreError> {
+        let (stream, network, id) = (&self.stream, &self.network, &message.id);
+        let outcome = self.sender.sink.publish(std::slice::from_ref(&message)).await;
+        let failure = outcome.err().map(|error| error.to_string());
+        match &failure {
+            None => tracing::info!(%stream, %network, %id, "a dead letter was delivered"),
+            Some(why) => {
+                tracing::warn!(%stream, %network, %id, "a dead letter failed again, and is kept: {why}")
+            }
+        }
+        self.outbox.note_resent(id, failure.as_deref()).await
     }
 
     /// The stream has called the blocks below `end` final, before these events of theirs were sent.
@@ -130,13 +170,13 @@ impl Relay {
         composer: &Composer,
         blocks: &[StoredBlock],
         end: BlockNumber,
-    ) -> Result<(), SinkError> {
+    ) -> Result<(), Undelivered> {
         let announced = &blocks[..blocks.partition_point(|block| block.content.id.number < end)];
         let newest = announced.chunk_by(|a, b| a.epoch == b.epoch).filter_map(<[_]>::last);
         let notices = newest.filter(|_| self.subscription.notify_finalized);
         let notices: Vec<_> =
             notices.map(|it| composer.finalized(it.content.id, it.epoch)).collect();
-        self.send(&notices).await
+        self.sender.send(notices).await
     }
 
     /// Sends `blocks`, keeping `reached` at the first block that is not wholly accepted.
@@ -150,10 +190,8 @@ impl Relay {
         // It grows again only if all of this page goes out in time.
         let grown = (self.page * 2).min(MAX_PAGE);
         self.page = self.page.div_ceil(2);
-        let (filter, mut watched) = (&self.subscription.filter, Watchlists::new());
-        for row in blocks.iter().flat_map(|block| &block.content.rows) {
-            filter.add_candidates(row, &mut watched);
-        }
+        let rows = blocks.iter().flat_map(|block| &block.content.rows);
+        let mut watched = self.subscription.filter.candidates(rows);
         if !watched.is_empty() {
             watched = self.outbox.watched(watched).await?;
         }
@@ -162,27 +200,17 @@ impl Relay {
             batch.extend(
                 composer.events(block, |row| self.subscription.filter.accepts(row, &watched)),
             );
-            if batch.len() >= self.sink.max_batch() {
-                self.send(&std::mem::take(&mut batch)).await?;
+            if batch.len() >= self.sender.sink.max_batch() {
+                self.sender.send(std::mem::take(&mut batch)).await?;
                 *reached = block.content.id.number + 1;
-                self.accepted.clear();
+                self.sender.forget_accepted();
                 if started.elapsed() > SLICE {
                     return Ok(());
                 }
             }
         }
-        self.send(&batch).await?;
+        self.sender.send(batch).await?;
         (*reached, self.page) = (end, grown);
-        Ok(())
-    }
-
-    async fn send(&mut self, messages: &[Message]) -> Result<(), SinkError> {
-        let known =
-            messages.iter().take_while(|message| self.accepted.contains(&message.id)).count();
-        for batch in messages[known..].chunks(self.sink.max_batch().max(1)) {
-            self.sink.publish(batch).await?;
-            self.accepted.extend(batch.iter().map(|message| message.id.clone()));
-        }
         Ok(())
     }
 }

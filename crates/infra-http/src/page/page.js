@@ -108,6 +108,8 @@ async function show(network) {
   const view = viewOf(network.name), part = (selector) => view.card.querySelector(selector);
   const room = Math.max(2, Math.floor((part(".chain").clientWidth - 16) / STEP));
   const blocks = network.tip_block === null ? [] : (await get(`${network.name}/blocks?limit=${room}`)).data;
+  const hasTokens = network.coverage.some((it) => it.name === "token_transfers" && !it.is_contract);
+  const tokens = hasTokens ? (await get(`${network.name}/tokens?limit=6`)).data : [];
   if (view.epoch !== network.epoch) {
     view.reorgs = (await get(`${network.name}/reorgs?limit=6`)).data;
     view.epoch = network.epoch;
@@ -133,8 +135,10 @@ async function show(network) {
   fill(".reorgs", view.reorgs.length
     ? view.reorgs.map((it) => [`${some(it.depth, "block")} after ${count(it.fork_block)}, ${some(it.invalidated_tx_count, "transaction")}`, `${it.source} · ${new Date(it.detected_at).toLocaleTimeString()}`, "muted"])
     : [["None so far", "", ""]]);
+  fill(".tokens", tokens.map((it) => [
+    `${it.symbol ?? "–"} · ${it.name ?? "no name"}${it.decimals === null ? "" : `, ${some(it.decimals, "decimal")}`}`, it.token_address, "muted"]));
   fill(".endpoints", network.endpoints.map((it) => [it.endpoint, it.fault ?? "healthy", it.fault ? "bad" : "good"]));
-  fill(".streams", network.streams.map((it) => [`${it.name} (${it.delivery})`, `${some(it.lag, "block")} behind${it.error ? `: ${it.error}` : ""}`, it.error ? "bad" : "good"]));
+  fill(".streams", network.streams.map((it) => [`${it.name} (${it.delivery})`, `${some(it.lag, "block")} behind${it.dead_letters ? `, ${count(it.dead_letters)} skipped` : ""}${it.error ? `: ${it.error}` : ""}`, it.error ? "bad" : "good"]));
   fill(".coverage", network.coverage.map((it) => [it.name, covered(it), it.blocks_left ? "warn" : "muted"]));
   fill(".contracts", network.contracts.map((it) => [it.name, `up to ${count(it.block)}${it.undecoded_logs ? `, ${some(it.undecoded_logs, "log")} undecoded` : ""}${it.is_followed ? "" : ", not in the config"}`, "muted"]));
 }

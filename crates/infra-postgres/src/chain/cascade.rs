@@ -12,7 +12,7 @@ use prism_domain::{
 };
 use sqlx::AssertSqlSafe;
 
-use super::{PgChain, coverage, repository::block_ref};
+use super::{PgChain, coverage, repository::block_ref, tokens};
 use crate::{
     gaps,
     networks::{lock_history, lock_network},
@@ -43,6 +43,7 @@ impl ReorgCascadeDeleter for PgChain {
             if spec.index.has(ACCOUNTS) {
                 self.uncount_accounts(&mut tx, fork_block).await?;
             }
+            tokens::rewind(&mut tx, self.chain_id, fork_block).await?;
             let events = self.contracts.rewind(&mut tx, fork_block).await?;
             // The first is `blocks`, which goes last.
             let shared = BUILT_IN[1..].iter().rev().chain([&*RAW_LOGS]);
@@ -88,7 +89,9 @@ impl PgChain {
         let mut count = 0;
         while let Some(row) = rows.try_next().await? {
             count += 1;
-            invalidated.insert((row.read_at(0)?, row.read_at(1)?, row.read_at(2)?));
+            if let Some(tx_hash) = row.read_at(2)? {
+                invalidated.insert((row.read_at(0)?, row.read_at(1)?, tx_hash));
+            }
         }
         Ok(count)
     }

@@ -8,6 +8,7 @@ mod history;
 mod markers;
 mod partitions;
 mod repository;
+pub(crate) mod tokens;
 mod writer;
 
 use std::sync::Arc;
@@ -43,6 +44,7 @@ impl PgChain {
             schema: chain.contracts.clone(),
             contracts: chain.clone(),
             history: chain.clone(),
+            tokens: chain.clone(),
             audit: chain,
         }
     }

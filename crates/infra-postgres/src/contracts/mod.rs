@@ -1,7 +1,6 @@
 //! Contracts: their checkpoints, and the tables that their ABIs define.
 
 mod commit;
-mod definitions;
 mod history;
 mod indexes;
 mod layout;
@@ -22,7 +21,7 @@ use prism_domain::{
 };
 use sqlx::postgres::PgRow;
 
-pub(crate) use self::{definitions::Definitions, registration::Verdict};
+pub(crate) use self::registration::Verdict;
 use crate::{
     Database, gaps,
     networks::read_network,

@@ -9,12 +9,11 @@ use prism_domain::{
 };
 use sqlx::{AssertSqlSafe, postgres::PgRow, raw_sql};
 
-use super::{
-    Definitions,
-    layout::{Changes, StoredTable},
-};
+use super::layout::{Changes, StoredTable};
 use crate::{
-    Database, gaps,
+    Database,
+    definitions::Definitions,
+    gaps,
     networks::revise,
     sql::{Error, ReadColumn, Result, Tx, int, query},
 };

@@ -5,11 +5,13 @@ use std::collections::BTreeSet;
 use alloy_primitives::map::AddressHashSet;
 use prism_domain::{
     Address,
-    internal::{Backlog, Cell, Cursor, Debt, Gap, Lack, Owed, Ready, Role, Row, StoredBlock},
+    internal::{
+        Backlog, Cell, Cursor, Debt, Gap, Lack, Lateness, Owed, Ready, Role, Row, StoredBlock,
+    },
     ports::StoreError,
 };
 
-use super::PgOutbox;
+use super::{PgOutbox, address_replays::AddressReplay};
 use crate::{
     gaps::{gap, select_gaps},
     sql::{ReadColumn, Result, Tx, int, query},
@@ -27,8 +29,12 @@ impl PgOutbox {
         ready: &Ready,
         cursor: Cursor,
         last_gap: u64,
+        replay: Option<AddressReplay>,
         blocks: u64,
     ) -> Result<Backlog> {
+        if let Some(unseen) = replay.as_ref().filter(|replay| replay.end_block.is_none()) {
+            return Ok(unseen.ending_at(cursor.next_block));
+        }
         let select = self.keyed(select_gaps!(
             ", d.next_block AS owed_from, d.end_block AS owed_end",
             "LEFT JOIN stream_debts d ON d.gap = id AND stream = $1
@@ -73,9 +79,19 @@ impl PgOutbox {
             let tables = Vec::from_iter(ready.tables.iter().filter(|it| gap.concerns(it)).cloned());
             let (mut blocks, read) = self.page(tx, &tables, stored, blocks).await?;
             self.keep_lacked(tx, gap, &mut blocks).await?;
-            return Ok(Backlog::History { gap: gap.id, blocks, owed, next_block: read.end });
+            return Ok(Backlog::History {
+                cause: Lateness::Gap(gap.id),
+                blocks,
+                owed,
+                next_block: read.end,
+            });
         }
-        Ok(backlog)
+        let Some(replay) = replay else { return Ok(backlog) };
+        let from = Cursor { next_block: replay.next_block, ..cursor };
+        let whole = ready.after(&from, gaps.iter().map(|(gap, _)| gap));
+        // What the cursor has gone back over is sent whole.
+        let end = replay.end_block.unwrap_or_default().min(cursor.next_block);
+        self.replayed_rows(tx, ready, &replay, whole, end).await
     }
 
     /// Leaves out the rows that were there before `gap`, as far as that can be told.

@@ -1,22 +1,26 @@
 //! Stream cursors. The tables that they point into are the outbox.
 
+mod address_replays;
 mod backlog;
+mod control;
+mod dead_letters;
 mod debts;
 mod page_size;
 
-use std::sync::Arc;
+use std::{collections::HashSet, ops::Range, sync::Arc};
 
 use async_trait::async_trait;
 use prism_domain::{
-    Address, BlockNumber, ChainId, Name, Position,
+    Address, BlockNumber, ChainId, Message, Name, Position,
     internal::{
-        Backlog, Cursor, Debt, Delivery, Outbox, Page, StoreIdentity, StreamRegistry, StreamStart,
-        StreamStatus, Subscription, Watchlists,
+        Backlog, Cursor, Debt, Delivery, Outbox, Page, ReplayId, StoreIdentity, StreamControl,
+        StreamRegistry, StreamStart, StreamStatus, Subscription, Watchlists,
     },
     ports::StoreError,
 };
-use sqlx::postgres::PgRow;
+use sqlx::{AssertSqlSafe, SqlSafeStr, postgres::PgRow};
 
+use self::dead_letters::IS_ORPHANED;
 use crate::{
     Database,
     networks::read_network,
@@ -43,7 +47,7 @@ fn cursor(row: &PgRow) -> Result<Cursor> {
 
 impl PgOutbox {
     /// A statement whose first two parameters are the cursor's key.
-    fn keyed(&self, sql: &'static str) -> Statement<'_> {
+    fn keyed(&self, sql: impl SqlSafeStr) -> Statement<'_> {
         query(sql).bind(self.stream.as_str()).bind(int(self.chain_id.0))
     }
 
@@ -97,7 +101,9 @@ impl Outbox for PgOutbox {
                 let network = read_network(&mut tx, self.chain_id).await?;
                 let position = network.position;
                 let select = self.keyed(
-                    "SELECT * FROM stream_cursors WHERE stream = $1 AND chain_id = $2 AND delivery = $3",
+                    "SELECT *, EXISTS (SELECT FROM dead_letters WHERE stream = $1 AND chain_id = $2) AS has_dead_letters,
+                            EXISTS (SELECT FROM address_replays WHERE stream = $1 AND chain_id = $2) AS has_replays
+                     FROM stream_cursors WHERE stream = $1 AND chain_id = $2 AND delivery = $3",
                 );
                 if let Some(row) =
                     select.bind(subscription.delivery.as_str()).fetch_optional(&mut *tx).await?
@@ -110,12 +116,27 @@ impl Outbox for PgOutbox {
                     let ready = subscription.ready(&network, &checkpoints);
                     let first_stored = ready.as_ref().map_or(cursor.next_block, |it| it.whole_from);
                     let store_from = cursor.store_from.max(first_stored);
-                    let backlog = match (self.notice(&mut tx, subscription, &position, cursor).await?, ready) {
-                        (Some(notice), _) => notice,
-                        (None, Some(ready)) => self.rows(&mut tx, &ready, cursor, row.read("last_gap")?, blocks).await?,
+                    let has_dead_letters = row.read("has_dead_letters")?;
+                    let mut urgent = self.notice(&mut tx, subscription, &position, cursor).await?;
+                    if has_dead_letters && cursor.epoch == position.epoch {
+                        urgent = self.due_letter(&mut tx, &network.spec.name).await?.or(urgent);
+                    }
+                    let backlog = match (urgent, ready) {
+                        (Some(urgent), _) => urgent,
+                        (None, Some(ready)) => {
+                            let replay = match row.read("has_replays")? {
+                                true => self.address_replay(&mut tx, &subscription.filter).await?,
+                                false => None,
+                            };
+                            self.rows(&mut tx, &ready, cursor, row.read("last_gap")?, replay, blocks).await?
+                        }
                         (None, None) => Backlog::Empty,
                     };
-                    return Ok(Some(Page { store, store_from, position, cursor, backlog }));
+                    let skipped = match has_dead_letters {
+                        true => self.skipped(&mut tx, &backlog).await?,
+                        false => HashSet::new(),
+                    };
+                    return Ok(Some(Page { store, store_from, position, cursor, backlog, skipped }));
                 }
                 drop(tx);
                 if !self.open(subscription, &position).await? {
@@ -196,24 +217,24 @@ impl Outbox for PgOutbox {
         Ok(self.record_debts(cursor, debts).await?)
     }
 
-    async fn note_failure(&self, reason: &str) -> Result<(), StoreError> {
-        let update = self.keyed("UPDATE stream_cursors SET failures = failures + 1, error = $3 WHERE stream = $1 AND chain_id = $2");
-        Ok(self.database.execute(update.bind(reason.replace('\0', ""))).await?)
+    async fn owe_addresses(
+        &self,
+        replay: ReplayId,
+        left: Range<BlockNumber>,
+    ) -> Result<(), StoreError> {
+        Ok(self.record_replay(replay, left).await?)
     }
 
-    async fn replay(&self, block: BlockNumber) -> Result<(), StoreError> {
-        let update = self.keyed(
-            "WITH debts AS (
-                 UPDATE stream_debts
-                 SET next_block = least(next_block, $3), end_block = CASE WHEN end_block > $3 THEN $3 END
-                 WHERE stream = $1 AND coalesce(end_block, next_block) > $3 AND gap IN (SELECT id FROM gaps WHERE chain_id = $2)
-             )
-             UPDATE stream_cursors
-             SET next_block = $3, first_block = least(first_block, $3), next_final = least(next_final, $3),
-                 store_from = least(store_from, $3), replays = replays + 1
-             WHERE stream = $1 AND chain_id = $2",
-        );
-        Ok(self.database.execute_or_conflict(update.bind(int(block))).await?)
+    async fn note_failure(
+        &self,
+        reason: &str,
+        refused: Option<&Message>,
+    ) -> Result<(), StoreError> {
+        Ok(self.record_failure(&reason.replace('\0', ""), refused).await?)
+    }
+
+    async fn note_resent(&self, id: &str, failure: Option<&str>) -> Result<(), StoreError> {
+        Ok(self.record_resent(id, failure.map(|reason| reason.replace('\0', ""))).await?)
     }
 }
 
@@ -223,19 +244,27 @@ impl StreamRegistry for Database {
         Arc::new(PgOutbox { database: self.clone(), stream: stream.clone(), chain_id })
     }
 
+    fn control(&self, stream: &Name, chain_id: ChainId) -> Arc<dyn StreamControl> {
+        Arc::new(PgOutbox { database: self.clone(), stream: stream.clone(), chain_id })
+    }
+
     async fn identity(&self) -> Result<StoreIdentity, StoreError> {
         Ok(self.notice_restore().await?)
     }
 
     async fn stream_statuses(&self) -> Result<Vec<StreamStatus>, StoreError> {
         port(async {
-            let select = query(
+            let select = query(AssertSqlSafe(format!(
                 "SELECT c.*, name, greatest(0, CASE delivery WHEN $1 THEN finalized_block ELSE tip_block END
                                                + 1 - greatest(next_block, start_block)) AS lag,
-                        (SELECT coalesce(max(d.end_block - d.next_block), 0) FROM stream_debts d JOIN gaps g ON id = gap
-                         WHERE (d.stream, g.chain_id) = (c.stream, c.chain_id) AND d.end_block > d.next_block) AS history
+                        greatest(0, (SELECT max(d.end_block - d.next_block) FROM stream_debts d JOIN gaps g ON id = gap
+                                     WHERE (d.stream, g.chain_id) = (c.stream, c.chain_id)),
+                                    (SELECT max(coalesce(a.end_block, c.next_block) - a.next_block) FROM address_replays a
+                                     WHERE (a.stream, a.chain_id) = (c.stream, c.chain_id))) AS history,
+                        (SELECT count(*) FROM dead_letters letter
+                         WHERE (letter.stream, letter.chain_id) = (c.stream, c.chain_id) AND NOT {IS_ORPHANED}) AS dead_letters
                  FROM stream_cursors c JOIN networks USING (chain_id) ORDER BY stream, name",
-            );
+            )));
             let rows = select.bind(Delivery::Finalized.as_str()).fetch_all(&mut *self.snapshot().await?).await?;
             let status = |row: &PgRow| {
                 Ok(StreamStatus {
@@ -245,6 +274,7 @@ impl StreamRegistry for Database {
                     cursor: cursor(row)?,
                     lag: row.read("lag")?,
                     history: row.read("history")?,
+                    dead_letters: row.read("dead_letters")?,
                     failures: row.read("failures")?,
                     error: row.read("error")?,
                 })

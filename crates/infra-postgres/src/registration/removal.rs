@@ -10,7 +10,7 @@ use sqlx::AssertSqlSafe;
 use super::supersede_configs;
 use crate::{
     Database,
-    chain::coverage,
+    chain::{coverage, tokens},
     gaps,
     networks::revise,
     sql::{int, port, query, quoted},
@@ -44,6 +44,9 @@ impl Database {
                     .execute(&mut *tx)
                     .await?;
                 gaps::forget(&mut tx, chain_id, (table, false), None).await?;
+            }
+            if !index.has("token_transfers") {
+                tokens::forget(&mut tx, chain_id).await?;
             }
             if !index.needs_bodies() {
                 coverage::leave_out_old_blocks(&mut tx, chain_id).await?;

@@ -4,7 +4,8 @@ use std::{ops::RangeInclusive, sync::atomic::Ordering};
 
 use alloy_primitives::map::B256Set;
 use prism_domain::{
-    Address, Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header, TxHash, ports::SourceFault,
+    Address, Block, BlockNumber, BlockRef, ChainId, FinalityTag, Header, TxHash,
+    internal::BlockRequest, ports::SourceFault,
 };
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -147,29 +148,37 @@ impl Endpoint {
 
     pub(crate) async fn block(
         &self,
-        number: BlockNumber,
+        request: BlockRequest,
         rules: Rules,
     ) -> Result<Block, SourceFault> {
-        let body = self.block_at(number, true, HEAVY).await?;
-        let (receipts, complete) = self.receipts(&body, rules).await?;
+        let body = self.block_at(request.number, true, HEAVY).await?;
+        let mut block = self.with_receipts(&body, rules).await?;
+        if request.with_transfers {
+            block.transfers = self.transfers(&body, &block, rules).await?;
+        }
+        Ok(block)
+    }
+
+    async fn with_receipts(&self, body: &Body, rules: Rules) -> Result<Block, SourceFault> {
+        let (receipts, complete) = self.receipts(body, rules).await?;
         let own_logs_are_due =
             rules.quirks.block_logs || (rules.quirks.system_receipts && !complete);
         let own_logs = match own_logs_are_due {
-            true => self.block_logs(&body, Record::Routine).await?,
+            true => self.block_logs(body, Record::Routine).await?,
             false => Vec::new(),
         };
-        let block = rules.assemble(&body, receipts, own_logs)?;
-        let Err(unexplained) = rules.check_bloom(&body, &block.logs) else { return Ok(block) };
+        let block = rules.assemble(body, receipts, own_logs)?;
+        let Err(unexplained) = rules.check_bloom(body, &block.logs) else { return Ok(block) };
 
         // The missing logs may be the block's own, on a chain that isn't known for having them.
-        let own_logs = self.block_logs(&body, Record::Untried).await.unwrap_or_default();
+        let own_logs = self.block_logs(body, Record::Untried).await.unwrap_or_default();
         let listed: B256Set = body.transactions().iter().map(|tx| tx.hash).collect();
         let is_listed = |log: &WireLog| log.transaction_hash.is_some_and(|tx| listed.contains(&tx));
         if own_logs_are_due || own_logs.iter().all(is_listed) {
             return Err(unexplained);
         }
-        let block = rules.assemble(&body, self.receipts(&body, rules).await?.0, own_logs)?;
-        rules.check_bloom(&body, &block.logs).map(|()| block)
+        let block = rules.assemble(body, self.receipts(body, rules).await?.0, own_logs)?;
+        rules.check_bloom(body, &block.logs).map(|()| block)
     }
 
     /// From the block itself, since nodes keep no index of old transactions.

@@ -5,6 +5,7 @@
 //! says ([`failure`]) only sets how soon each remedy comes. If none helps, the caller turns to
 //! another endpoint.
 
+mod abridge;
 mod batch;
 mod blocks;
 mod budget;
@@ -18,6 +19,8 @@ mod receipts;
 mod recent;
 mod retry;
 mod throttle;
+mod tokens;
+mod traces;
 mod transport;
 
 use std::sync::{
@@ -54,6 +57,7 @@ struct Link {
     batch: limit::Limit,
     receipts: receipts::Methods,
     logs: logs::Methods,
+    traces: traces::Methods,
     /// The head that it reported last.
     head: Mutex<Option<WireHeader>>,
     recent: Mutex<recent::RecentHeaders>,
@@ -85,6 +89,7 @@ impl Endpoint {
             batch: batch::limit(config.max_requests_per_second),
             receipts: <_>::default(),
             logs: <_>::default(),
+            traces: <_>::default(),
             head: Mutex::default(),
             recent: Mutex::default(),
             served_tag: AtomicBool::new(false),

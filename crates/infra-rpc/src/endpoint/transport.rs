@@ -13,6 +13,7 @@ use reqwest::{
 use tokio::time::{Instant, timeout};
 
 use super::{
+    abridge::Abridger,
     budget::{BUDGET, Share},
     failure::{Failure, Kind},
 };
@@ -33,13 +34,15 @@ pub(crate) enum Weight {
     Heavy = 1,
     /// The logs of several blocks, which are better split than held at once.
     LogRange = 2,
+    /// A trace, which counts without the data of its calls.
+    Trace = 3,
 }
 
 impl Weight {
     fn max_mebibytes(self) -> usize {
         match self {
             Self::Light | Self::LogRange => 16,
-            Self::Heavy => 128,
+            Self::Heavy | Self::Trace => 128,
         }
     }
 }
@@ -55,8 +58,8 @@ pub(super) struct Transport {
     config: EndpointConfig,
     client: Client,
     /// These two have a deadline for each [`Weight`].
-    shortest: [Duration; 3],
-    deadlines: Mutex<[Duration; 3]>,
+    shortest: [Duration; 4],
+    deadlines: Mutex<[Duration; 4]>,
 }
 
 impl Transport {
@@ -80,7 +83,7 @@ impl Transport {
             builder = builder.tls_certs_only([]);
         }
         let client = builder.build().map_err(|error| RpcConfigError::Client(root_cause(&error)))?;
-        let shortest = [deadline, deadline * 2, deadline * 4];
+        let shortest = [deadline, deadline * 2, deadline * 4, deadline * 4];
         Ok(Self { config, client, shortest, deadlines: Mutex::new(shortest) })
     }
 
@@ -112,13 +115,16 @@ impl Transport {
 
         let request = self.client.post(self.config.url.expose()).body(body);
         let mut response = request.send().await.map_err(broken)?;
-        let announced = response.content_length().unwrap_or_default();
+        let mut abridger = matches!(weight, Weight::Trace).then(Abridger::default);
+        let announced =
+            response.content_length().filter(|_| abridger.is_none()).unwrap_or_default();
         if announced > limit as u64 {
             return Err(oversized());
         }
         let (mut body, mut share) = (Vec::with_capacity(announced as usize), BUDGET.share());
         let (mut earlier_pieces, mut length) = (Vec::new(), 0);
         while let Some(chunk) = response.chunk().await.map_err(broken)? {
+            let chunk = abridger.as_mut().map_or(&*chunk, |abridger| abridger.abridge(&chunk));
             length += chunk.len();
             if length > limit {
                 return Err(oversized());
@@ -127,7 +133,7 @@ impl Transport {
             if body.len() + chunk.len() > PIECE_BYTES.max(announced as usize) {
                 earlier_pieces.push(std::mem::replace(&mut body, Vec::with_capacity(PIECE_BYTES)));
             }
-            body.extend_from_slice(&chunk);
+            body.extend_from_slice(chunk);
         }
         if !earlier_pieces.is_empty() {
             earlier_pieces.push(body);

@@ -33,9 +33,11 @@ pub enum Check {
     Gas,
     /// The receipts hash to the header's `receiptsRoot`.
     ReceiptsRoot,
+    /// Each transaction has one trace, which agrees with it and with its receipt.
+    Traces,
 }
 
-const NAMES: [(Check, &str); 7] = [
+const NAMES: [(Check, &str); 8] = [
     (Check::BlockHash, "block_hash"),
     (Check::RemovedLogs, "removed_logs"),
     (Check::Receipts, "receipts"),
@@ -43,6 +45,7 @@ const NAMES: [(Check, &str); 7] = [
     (Check::Bloom, "bloom"),
     (Check::Gas, "gas"),
     (Check::ReceiptsRoot, "receipts_root"),
+    (Check::Traces, "traces"),
 ];
 
 impl Check {

@@ -35,6 +35,7 @@ impl Rules {
     pub(crate) fn applies(&self, check: Check) -> bool {
         let is_of_level = match check {
             Check::BlockHash | Check::RemovedLogs | Check::UnlistedReceipts | Check::Bloom => true,
+            Check::Traces => true,
             Check::Receipts | Check::Gas => self.integrity != Integrity::Lenient,
             Check::ReceiptsRoot => self.integrity == Integrity::Proof,
         };

@@ -15,6 +15,8 @@ pub(crate) struct Quirks {
     /// A log's `transactionIndex` is not its transaction's position in the block. Elsewhere that
     /// is found out from a sample.
     pub index_gaps: bool,
+    /// Its withdrawals pay a token, and not the chain's own coin.
+    pub token_withdrawals: bool,
     /// The level to use when the config names none.
     pub integrity: Integrity,
 }
@@ -26,12 +28,14 @@ impl Quirks {
         const POLYGON_AND_HYPEREVM: [u64; 5] = [137, 80001, 80002, 998, 999];
         const ZKSYNC_AND_CELO: [u64; 4] = [324, 300, 42220, 44787];
         const CRONOS_AND_HEDERA: [u64; 5] = [25, 338, 295, 296, 297];
+        const GNOSIS: [u64; 2] = [100, 10200];
         const SEI: [u64; 2] = [1329, 1328];
         Self {
             transactions_only: ETHEREUM.contains(&id) || GNOSIS_AND_BSC.contains(&id),
             system_receipts: POLYGON_AND_HYPEREVM.contains(&id),
             block_logs: ZKSYNC_AND_CELO.contains(&id),
             index_gaps: CRONOS_AND_HEDERA.contains(&id) || SEI.contains(&id),
+            token_withdrawals: GNOSIS.contains(&id),
             integrity: if CRONOS_AND_HEDERA.contains(&id) {
                 Integrity::Lenient
             } else {

@@ -7,6 +7,7 @@ mod reply;
 mod scalar;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 use alloy_primitives::Bloom;
 use prism_domain::{Address, B256, Bytes, Header, U256};
@@ -14,6 +15,8 @@ pub(crate) use reply::{Reply, RpcError, decode_batch};
 pub(crate) use scalar::{ListedHash, Quantity};
 use scalar::{kind, maybe_hex, outcome, time, topics};
 use serde::{Deserialize, de::IgnoredAny};
+use serde_json::value::RawValue;
+pub(crate) use trace::{CallTraces, FlatItem, Frame, FrameKind, TxTrace};
 
 /// A block's header, and its transactions as `T`.
 #[derive(Debug, Clone, Deserialize)]
@@ -38,6 +41,15 @@ pub(crate) struct WireBlock<T> {
     block_access_list_hash: Option<IgnoredAny>,
     settled_height: Option<IgnoredAny>,
     pub transactions: Option<Vec<T>>,
+    /// Read only if they are needed, so that a chain with another kind stalls nobody else.
+    withdrawals: Option<Box<RawValue>>,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct WireWithdrawal {
+    pub address: Address,
+    /// In gwei.
+    pub amount: Quantity<u64>,
 }
 
 pub(crate) type WireHeader = WireBlock<ListedHash>;
@@ -59,6 +71,15 @@ impl<T> WireBlock<T> {
         self.describes_own_receipts()
             && self.slot_number.is_none()
             && self.block_access_list_hash.is_none()
+    }
+
+    /// Whether it is under Glamsterdam's rules, by which every transfer is logged (EIP-7708).
+    pub(crate) fn logs_its_transfers(&self) -> bool {
+        self.slot_number.is_some() && self.block_access_list_hash.is_some()
+    }
+
+    pub(crate) fn withdrawals(&self) -> serde_json::Result<Vec<WireWithdrawal>> {
+        self.withdrawals.as_ref().map_or(Ok(Vec::new()), |list| serde_json::from_str(list.get()))
     }
 
     pub(crate) fn header(&self) -> Header {
@@ -88,6 +109,8 @@ pub(crate) struct WireTransaction {
     pub kind: Option<u32>,
     pub input: Option<Bytes>,
     pub gas: Option<Quantity<U256>>,
+    /// What an OP Stack deposit creates.
+    pub mint: Option<Quantity<U256>>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -61,10 +61,14 @@ pub(crate) fn decode_batch<T: DeserializeOwned>(
 ) -> serde_json::Result<Vec<Reply<T>>> {
     // One pass over the whole body is far quicker than the parser's check of each string.
     let body = str::from_utf8(body).map_err(serde_json::Error::custom)?;
+    let mut input = serde_json::Deserializer::from_str(body);
+    // Only a trace is read by recursion, and that has a limit of its own.
+    input.disable_recursion_limit();
     if body.trim_start().starts_with('[') {
-        serde_json::Deserializer::from_str(body).deserialize_seq(AtMost(calls, PhantomData))
+        input.deserialize_seq(AtMost(calls, PhantomData))
     } else {
-        Ok(vec![serde_json::from_str(body)?])
+        let reply = Reply::deserialize(&mut input)?;
+        input.end().map(|()| vec![reply])
     }
 }
 

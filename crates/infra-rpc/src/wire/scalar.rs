@@ -44,7 +44,7 @@ impl<'de> Deserialize<'de> for ListedHash {
 }
 
 /// Reads a string, an integer or a boolean through a function of its text, without allocating.
-struct Scalar<T>(fn(&str) -> T);
+pub(super) struct Scalar<T>(pub fn(&str) -> T);
 
 impl<T> Visitor<'_> for Scalar<T> {
     type Value = T;

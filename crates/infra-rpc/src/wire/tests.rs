@@ -132,3 +132,21 @@ fn deep_nesting_is_refused() {
         assert!(decode_batch::<Vec<WireReceipt>>(body.as_bytes(), 1).is_err());
     }
 }
+
+/// A reply whose one transaction has `depth` calls below its root, each within the last.
+fn nested_trace(depth: usize) -> String {
+    let frame = format!(r#""type":"CALL","from":"{ADDRESS}","to":"{ADDRESS}","value":"0x1"}}"#);
+    let (open, close) = (r#"{"calls":["#.repeat(depth), format!("],{frame}").repeat(depth));
+    format!(r#"{{"id":1,"result":[{{"txHash":"{HASH}","result":{open}{{{frame}{close}}}]}}"#)
+}
+
+#[test]
+fn a_trace_is_read_as_deep_as_the_evm_goes_on_a_small_stack() {
+    let read = |depth| decode_batch::<CallTraces>(nested_trace(depth).as_bytes(), 1);
+    let thread = std::thread::Builder::new().stack_size(256 << 10).spawn(move || {
+        let CallTraces(traces) = read(1025).unwrap().remove(0).result.unwrap().unwrap();
+        assert!(traces[0].frames.iter().map(|frame| frame.depth).eq(0..=1025));
+        assert!(read(100_000).err().unwrap().to_string().contains("calls nest over"));
+    });
+    thread.unwrap().join().unwrap();
+}

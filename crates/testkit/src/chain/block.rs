@@ -1,3 +1,5 @@
+use std::sync::OnceLock;
+
 use alloy_consensus::{
     EMPTY_OMMER_ROOT_HASH, Header, Receipt, ReceiptEnvelope, SignableTransaction, TxEip1559,
     TxEnvelope,
@@ -35,6 +37,8 @@ pub struct SimBlock {
     pub(crate) full_json: String,
     pub(crate) receipts_json: String,
     pub(crate) logs: Vec<RenderedLog>,
+    /// Rendered when it is first asked for.
+    pub(super) trace_json: OnceLock<String>,
 }
 
 /// A log's JSON, and what a filter looks at.
@@ -124,6 +128,7 @@ impl SimBlock {
             full_json,
             receipts_json: receipts.to_string(),
             logs: logs.collect(),
+            trace_json: OnceLock::new(),
         }
     }
 }

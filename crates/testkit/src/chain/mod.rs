@@ -1,6 +1,7 @@
 //! A chain that a test can grow and fork at will.
 
 mod block;
+mod trace;
 mod traffic;
 mod transaction;
 
@@ -28,6 +29,9 @@ pub struct SimChain {
     pub finalized: Option<BlockNumber>,
     /// What [`mine`](Self::mine) fills blocks with.
     pub traffic: Traffic,
+    /// Whether its node answers `debug_traceBlockByHash`.
+    #[doc(hidden)]
+    pub has_traces: bool,
     rng: Rng,
     blocks: Branch,
     /// The height of every block that has been canonical.
@@ -48,6 +52,7 @@ impl SimChain {
             chain_id: 31337,
             finalized: None,
             traffic: Traffic::Varied,
+            has_traces: false,
             rng,
             heights: B256Map::from_iter([(first.hash, number)]),
             blocks: vec![first.into()],

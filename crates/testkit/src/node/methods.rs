@@ -31,6 +31,7 @@ pub(super) fn call<'c>(
             Ok(receipt(chain, &params[0]).unwrap_or_default().to_string().into())
         }
         "eth_getLogs" => logs(chain, &params[0]).map(Cow::from),
+        "debug_traceBlockByHash" if chain.has_traces => json(SimBlock::trace_json),
         _ => Err((-32601, "the method does not exist")),
     }
 }

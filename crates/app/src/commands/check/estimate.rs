@@ -43,7 +43,8 @@ impl Workload {
     }
 
     pub(super) fn describe(&self, network: &Network) -> String {
-        let whole_block = 1.0 + self.calls_for_receipts.max(1.0);
+        let traces = f64::from(network.index.needs_transfers());
+        let whole_block = 1.0 + traces + self.calls_for_receipts.max(1.0);
         let backfill = match network.index.needs_bodies() {
             true => self.blocks as f64 * whole_block,
             false => self.blocks.min(self.unfinalized + network.window_size) as f64,

@@ -65,6 +65,12 @@ pub(super) async fn run(config: Config, prism: &Prism, terminal: &Terminal) -> R
                 report(name, endpoint(network, &stored, &source, &mut chain_id).await);
             }
         }
+        let missed = chain_id.and_then(ChainId::untraced_value);
+        if let Some(missed) = missed.filter(|_| network.index.needs_transfers()) {
+            terminal.say(format_args!(
+                "warning {name}: on this chain, `native_transfers` misses {missed}"
+            ));
+        }
         if let Some(shortage) = start.lock_shortage(network).await {
             terminal.say(format_args!("warning {name}: {shortage}"));
         }

@@ -54,7 +54,8 @@ impl Start {
         for StoredNetwork { spec, .. } in &self.networks {
             let (position, checkpoints) =
                 database.chain(spec.chain_id).coverage.checkpoints().await?;
-            let progress = Stored { position: Some(position), checkpoints };
+            let progress =
+                Stored { position: Some(position), checkpoints, index: Some(spec.index.clone()) };
             self.progress.insert(spec.name.clone(), (spec.chain_id, progress));
         }
         self.storage = Some(Storage { database, private });

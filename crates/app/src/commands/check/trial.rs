@@ -9,8 +9,8 @@ use std::{
 use prism_domain::{
     BlockNumber, ChainId, FinalityTag, Header, Position,
     internal::{
-        BatchPart, Checkpoint, Children, ConfiguredStart, Contract, ContractBatch, Finality,
-        first_to_confirm,
+        BatchPart, BlockRequest, Checkpoint, Children, ConfiguredStart, Contract, ContractBatch,
+        Finality, IndexSettings, first_to_confirm,
     },
     ports::{ChainSource, SourceError, SourceFault},
 };
@@ -36,6 +36,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub(super) struct Stored {
     pub position: Option<Position>,
     pub checkpoints: Vec<Checkpoint>,
+    pub index: Option<IndexSettings>,
 }
 
 /// A contract, its first missing block and its children so far.
@@ -67,6 +68,10 @@ impl Trial<'_> {
         let mut work = Workload::default();
         work.blocks = (last + 1).saturating_sub(next);
         let mut served = Vec::new();
+        if let Some(oldest) = self.oldest_to_fill().filter(|oldest| *oldest < first) {
+            served.push(format!("block {oldest} whole"));
+            self.block(oldest).await?;
+        }
         if self.network.index.needs_bodies() {
             served.push(format!("block {first} whole"));
             self.block(first).await?;
@@ -127,9 +132,19 @@ impl Trial<'_> {
         Ok((format!("at block {}, and serves {}", head.number, list(served)), work))
     }
 
+    /// Where the history of a table that is new in `index` begins.
+    fn oldest_to_fill(&self) -> Option<BlockNumber> {
+        let stored = self.stored.index.as_ref()?;
+        let is_added = self.network.index.tables().any(|table| !stored.fills(table));
+        // The genesis block has nothing to trace.
+        Some(self.stored.position?.history_from.max(1)).filter(|_| is_added)
+    }
+
     async fn block(&self, number: BlockNumber) -> Result<(), Failed> {
         let what = format!("block {number}");
-        attempt(&what, async || self.source.block(number).await).await.map(drop)
+        let with_transfers = self.network.index.needs_transfers();
+        let request = BlockRequest { number, with_transfers, is_history: false };
+        attempt(&what, async || self.source.requested_block(request).await).await.map(drop)
     }
 
     /// Those below `first` are not needed, so it is no fault if they are missing.

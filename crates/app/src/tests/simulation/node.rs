@@ -46,7 +46,7 @@ impl Node {
     pub(super) async fn start(setup: &mut Setup, mut rng: Rng) -> Self {
         let mut chain = SimChain::starting_at(rng.u64(..), setup.first);
         chain.mine(rng.u64(12..=REVERSIBLE));
-        chain.finalized = Some(setup.first);
+        (chain.finalized, chain.has_traces) = (Some(setup.first), true);
         let node = SimNode::start(chain).await.unwrap();
         setup.socket = rng.bool().then(|| node.ws_url());
         let plan = (rng.u8(..3) == 0).then(|| any_plan(&mut rng, setup.skips));
@@ -191,7 +191,7 @@ impl Node {
             Effect::edit(move |all| all.as_array_mut().unwrap().iter_mut().for_each(edit))
         };
         let receipts = |effect| Fault::on(BLOCK_RECEIPTS, effect);
-        let (what, fault) = match self.rng.u8(..15) {
+        let (what, fault) = match self.rng.u8(..16) {
             0 => ("null blocks", Fault::on(BLOCK, Effect::Result(Value::Null))),
             1 => ("no receipts", receipts(Effect::Result(json!([])))),
             2 => ("null receipts", receipts(Effect::Result(Value::Null))),
@@ -202,6 +202,7 @@ impl Node {
             7 => ("HTTP 429", Fault::always(Effect::Http(429, None, String::new()))),
             8 | 9 => ("a far head", Fault::on(BLOCK, far()).with_param("latest")),
             10 => ("a far finalized block", Fault::on(BLOCK, far()).with_param("finalized")),
+            11 => ("no traces", Fault::on("debug_traceBlockByHash", Effect::Result(json!([])))),
             _ => {
                 let chain = self.rng.choice(&self.past).unwrap().clone();
                 return self.add_backend(chain);

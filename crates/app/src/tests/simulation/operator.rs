@@ -234,8 +234,8 @@ impl Operator {
     }
 
     async fn replay(&self, stream: Stream, from: u64) {
-        let outbox = self.database.outbox(&stream.name().parse().unwrap(), CHAIN);
-        retry(async || outbox.replay(from).await).await;
+        let control = self.database.control(&stream.name().parse().unwrap(), CHAIN);
+        retry(async || control.replay(from).await).await;
     }
 
     /// Beside the running instances, and from the same block or an earlier one.

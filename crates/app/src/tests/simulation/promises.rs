@@ -8,15 +8,19 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{World, clock::skip, node::REVERSIBLE, setup::Stream};
-use crate::tests::story::tables;
+use crate::tests::story;
 
 /// Short enough for a lease to last from one check-in to the next.
 const STRIDE: Duration = Duration::from_secs(3);
 /// Far beyond the longest that prism waits between two attempts.
 const DEADLINE: Duration = Duration::from_secs(900);
 
+fn tables() -> Vec<&'static str> {
+    [story::tables(), vec!["native_transfers"]].concat()
+}
+
 fn built_in(blocks: &[Arc<SimBlock>], threshold: u128) -> Tables {
-    let mut tables = Tables::expected(blocks);
+    let mut tables = Tables::traced(blocks);
     let large = tables.0.remove("large_transfers").into_iter().flatten();
     let large = large.filter(|row| row["value"].parse::<U256>().unwrap() > U256::from(threshold));
     large.for_each(|row| tables.insert("large_transfers", row));

@@ -6,7 +6,8 @@ use crate::tests::expected_events::{Kind, NFT_TABLE};
 
 const ETHER: u128 = 10u128.pow(18);
 /// In the order that they are added.
-const ENTRIES: [&str; 4] = ["transactions", "token_transfers", "accounts", "logs"];
+const ENTRIES: [&str; 5] =
+    ["transactions", "token_transfers", "accounts", "logs", "native_transfers"];
 
 #[derive(Debug)]
 pub(super) struct Setup {

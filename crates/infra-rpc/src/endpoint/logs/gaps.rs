@@ -12,6 +12,7 @@ use std::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prism_domain::{
     BlockNumber, BlockRef, Log,
+    internal::BlockRequest,
     ports::{LogBlock, SourceFault},
 };
 
@@ -220,7 +221,7 @@ impl Endpoint {
                 Err(fault) => {
                     if self.link.receipts.only_refused().is_some() {
                         // The head tells an endpoint without receipts from one that prunes them.
-                        let _ = self.block(self.last_head(), rules).await;
+                        let _ = self.block(BlockRequest::plain(self.last_head()), rules).await;
                     }
                     if !self.serves_no_receipts() {
                         return Err(fault);

@@ -14,6 +14,7 @@ use lengths::Lengths;
 use positions::Positions;
 use prism_domain::{
     Address, BlockNumber,
+    internal::BlockRequest,
     ports::{LogBlock, LogPage, LogQuery, SourceFault},
 };
 use search::{Refusal, Scope, Search};
@@ -259,7 +260,7 @@ impl Endpoint {
         wanted: &Wanted<'_>,
         rules: Rules,
     ) -> Result<LogBlock, SourceFault> {
-        let mut block = self.block(number, rules).await?;
+        let mut block = self.block(BlockRequest::plain(number), rules).await?;
         block.logs.retain(|log| wanted.matches(log));
         Ok(LogBlock { id: block.header.id(), timestamp: block.header.timestamp, logs: block.logs })
     }

@@ -19,7 +19,7 @@ impl Definitions {
     }
 
     /// `None` if `fingerprint` is no digest, but a summary by the first release.
-    pub(super) async fn read(
+    pub(crate) async fn read(
         &self,
         tx: &mut Tx,
         name: &Name,
@@ -41,7 +41,7 @@ impl Definitions {
     }
 
     /// Returns its digest.
-    pub(super) async fn write(tx: &mut Tx, contract: &Contract) -> Result<String> {
+    pub(crate) async fn write(tx: &mut Tx, contract: &Contract) -> Result<String> {
         let (insert, digest) = (
             query("INSERT INTO definitions VALUES ($1, $2) ON CONFLICT DO NOTHING"),
             contract.digest(),
