@@ -34,11 +34,23 @@ groups:
         annotations:
           summary: "Nothing on {{ $labels.network }} has become final for two hours"
       - alert: PrismStreamFailing
-        expr: rate(prism_stream_failures_total[2m]) > 0 and prism_stream_lag_blocks > 0
+        expr: rate(prism_stream_failures_total[2m]) > 0
         for: 10m
         labels: { severity: page }
         annotations:
           summary: "{{ $labels.stream }} can't deliver {{ $labels.network }}"
+      - alert: PrismDeadLetters
+        expr: max by (network, stream) (prism_stream_dead_letters) > 0
+        for: 1h
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.stream }} has skipped messages of {{ $labels.network }}; `prism resend` sends them"
+      - alert: PrismDerivedTableFailing
+        expr: max by (network, table) (prism_derived_failing) == 1
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "The table {{ $labels.table }} has stopped on {{ $labels.network }}; `prism status` says why"
       - alert: PrismEndpointFailing
         expr: rate(prism_rpc_errors_total[5m]) / rate(prism_rpc_request_duration_seconds_count[5m]) > 0.2
         for: 15m

@@ -32,6 +32,11 @@ pub(crate) enum Error {
 }
 
 impl Error {
+    /// For a step at which the store's refusal is a mistake in the config.
+    pub(crate) fn of_config(error: StoreError) -> Self {
+        if let StoreError::Refused(message) = error { Self::Usage(message) } else { error.into() }
+    }
+
     pub(crate) fn exit_code(&self) -> u8 {
         match self {
             Self::Config(_)

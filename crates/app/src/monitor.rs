@@ -11,7 +11,7 @@ use metrics::gauge;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use prism_domain::{
     Name,
-    internal::{Activity, Monitor, StreamRegistry},
+    internal::{Activity, Monitor, NetworkRegistry, StreamRegistry},
     ports::{ChainSource, StoreError},
 };
 use prism_engine::{NetworkMetrics, NetworkTask, Progress, Tenure};
@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{config::Config, error::Error, status::Report};
+use crate::{config::Config, error::Error, service::Definitions, status::Report};
 
 const USUAL_ADDRESS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 3000);
 const QUERY_CONNECTIONS: u32 = 6;
@@ -29,7 +29,7 @@ const QUERY_CONNECTIONS: u32 = 6;
 const MONITOR_CONNECTIONS: u32 = 2;
 const SECONDS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 
-const HELP: [(&str, &str); 18] = [
+const HELP: [(&str, &str); 19] = [
     (
         "reorg_handling_duration_seconds",
         "From looking for a fork to its rollback having committed.",
@@ -53,6 +53,7 @@ const HELP: [(&str, &str); 18] = [
     ("rpc_errors_total", "HTTP requests that failed or had a failed call."),
     ("rpc_request_duration_seconds", "The time that HTTP requests took."),
     ("stream_lag_blocks", "Blocks that a stream has yet to send."),
+    ("stream_dead_letters", "Skipped messages that could still be sent."),
     ("stream_failures_total", "Failed attempts to deliver."),
 ];
 
@@ -107,6 +108,7 @@ fn routes(
     queries: &Database,
     monitoring: &Database,
     tasks: &[NetworkTask],
+    definitions: &Definitions,
 ) -> Routes {
     let watched = |task: &NetworkTask| Watched {
         name: task.network.name.clone(),
@@ -122,7 +124,8 @@ fn routes(
         networks: tasks.iter().map(watched).collect(),
     };
     let (queries, token) = (Arc::new(queries.clone()), config.api.token.clone());
-    Api { queries, monitor: Arc::new(monitor), networks, token }.routes()
+    Api { queries, monitor: Arc::new(monitor), networks, tables: definitions.tables(), token }
+        .routes()
 }
 
 impl ApiServer {
@@ -131,20 +134,28 @@ impl ApiServer {
         config: &Config,
         database: &Database,
         tasks: &[NetworkTask],
+        definitions: &Definitions,
     ) -> Result<Self, Error> {
         let address = listener.local_addr()?;
         tracing::info!("the status page and the API are at http://{address}/");
         let [queries, monitoring] =
             [QUERY_CONNECTIONS, MONITOR_CONNECTIONS].map(|it| database.for_readers(it));
-        let (routes, newest) = watch::channel(routes(config, &queries, &monitoring, tasks));
+        let (routes, newest) =
+            watch::channel(routes(config, &queries, &monitoring, tasks, definitions));
         let _serving = AbortOnDropHandle::new(tokio::spawn(Api::serve(newest, listener)));
         let server = Self { queries, monitoring, routes, address, _serving };
         server.warn_if_open(config);
         Ok(server)
     }
 
-    pub(crate) fn update(&self, config: &Config, tasks: &[NetworkTask]) {
-        self.routes.send_replace(routes(config, &self.queries, &self.monitoring, tasks));
+    pub(crate) fn update(&self, config: &Config, tasks: &[NetworkTask], definitions: &Definitions) {
+        self.routes.send_replace(routes(
+            config,
+            &self.queries,
+            &self.monitoring,
+            tasks,
+            definitions,
+        ));
         self.warn_if_open(config);
     }
 
@@ -210,7 +221,38 @@ impl Monitor for ServiceMonitor {
         .await;
         for status in streams.into_iter().flatten().flatten() {
             gauge!("prism_stream_lag_blocks", "network" => status.network.to_string(), "stream" => status.stream.to_string()).set(status.lag as f64);
+            gauge!("prism_stream_dead_letters", "network" => status.network.to_string(), "stream" => status.stream.to_string()).set(status.dead_letters as f64);
         }
-        RECORDER.iter().map(PrometheusHandle::render).collect()
+        let derived =
+            tokio::time::timeout(std::time::Duration::from_secs(1), self.derived_metrics()).await;
+        RECORDER.iter().map(PrometheusHandle::render).chain(derived.into_iter().flatten()).collect()
+    }
+}
+
+impl ServiceMonitor {
+    /// From a recorder of their own, so that a message that no longer holds leaves no series behind.
+    async fn derived_metrics(&self) -> Result<String, StoreError> {
+        let recorder = PrometheusBuilder::new().build_recorder();
+        for stored in self.database.networks().await? {
+            for status in self.database.chain(stored.spec.chain_id).derived.statuses().await? {
+                let labels = [("network", stored.spec.name.to_string()), ("table", status.name)];
+                let (fails, message) =
+                    (status.error.is_some(), ("message", status.error.unwrap_or_default()));
+                metrics::with_local_recorder(&recorder, || {
+                    metrics::describe_gauge!(
+                        "prism_derived_lag_blocks",
+                        "Blocks that a derived table has yet to take in."
+                    );
+                    metrics::describe_gauge!(
+                        "prism_derived_failing",
+                        "1 while a derived table fails, with PostgreSQL's message."
+                    );
+                    gauge!("prism_derived_lag_blocks", &labels).set(status.lag as f64);
+                    gauge!("prism_derived_failing", &[&labels[..], &[message]].concat())
+                        .set(f64::from(fails));
+                });
+            }
+        }
+        Ok(recorder.handle().render())
     }
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, SystemTime};
 use prism_domain::{
     Name,
     internal::{
-        Activity, Checkpoint, Coverage, Duty, Gap, NetworkRegistry, NetworkStatus, StreamRegistry,
-        StreamStatus,
+        Activity, Checkpoint, Coverage, DerivedStatus, Duty, Gap, NetworkRegistry, NetworkStatus,
+        StreamRegistry, StreamStatus,
     },
     ports::StoreError,
 };
@@ -70,6 +70,24 @@ pub(crate) struct CoverageReport {
 }
 
 #[derive(Serialize)]
+pub(crate) struct TableReport {
+    pub name: String,
+    pub state: &'static str,
+    /// As in `coverage`.
+    pub first_block: Option<u64>,
+    pub last_block: Option<u64>,
+    pub lag: u64,
+    pub error: Option<String>,
+}
+
+impl From<DerivedStatus> for TableReport {
+    fn from(DerivedStatus { name, state, covered, lag, error, .. }: DerivedStatus) -> Self {
+        let (first_block, last_block) = (covered.clone().next(), covered.clone().next_back());
+        Self { name, state: state.as_str(), first_block, last_block, lag, error }
+    }
+}
+
+#[derive(Serialize)]
 pub(crate) struct NetworkReport {
     pub name: String,
     pub chain_id: Option<u64>,
@@ -89,6 +107,8 @@ pub(crate) struct NetworkReport {
     pub last_reorg: Option<ReorgReport>,
     pub contracts: Vec<ContractReport>,
     pub coverage: Vec<CoverageReport>,
+    /// The derived ones.
+    pub tables: Vec<TableReport>,
 }
 
 #[derive(Serialize)]
@@ -113,15 +133,17 @@ impl Report {
             report.streams.push(StreamReport { owner, ..status.into() });
         }
         for status in database.statuses().await? {
-            let coverage = match &status.stored {
-                Some(stored) => {
-                    Some(database.chain(stored.spec.chain_id).coverage.coverage().await?)
-                }
-                None => None,
-            };
+            let (coverage, tables) =
+                match status.stored.as_ref().map(|it| database.chain(it.spec.chain_id)) {
+                    Some(store) => {
+                        (Some(store.coverage.coverage().await?), store.derived.statuses().await?)
+                    }
+                    None => (None, Vec::new()),
+                };
             report.networks.push(NetworkReport {
                 contracts: coverage.iter().flat_map(|it| &it.checkpoints).map(contract).collect(),
                 coverage: coverage.iter().flat_map(covered).collect(),
+                tables: tables.into_iter().map(Into::into).collect(),
                 owner: owner(&status.name, None),
                 ..status.into()
             });
@@ -156,6 +178,7 @@ impl From<NetworkStatus> for NetworkReport {
             epoch: position.map_or(0, |position| position.epoch.0),
             contracts: Vec::new(),
             coverage: Vec::new(),
+            tables: Vec::new(),
             waiting_for_block: condition.block,
             endpoint: condition.endpoint,
             reason: condition.reason,

@@ -1,10 +1,13 @@
 //! Opening the configured database, or a private one.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::HashSet, fs::Permissions, io, os::unix::fs::PermissionsExt, time::Duration,
+};
 
-use prism_domain::ports::StoreError;
+use prism_domain::{SecretUrl, ports::StoreError};
 use prism_infra_postgres::Database;
 use prism_private_postgres::PrivateServer;
+use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
 use crate::{config::Config, error::Error};
@@ -18,6 +21,32 @@ pub(crate) struct Storage {
     pub database: Database,
     /// Keeps the private server running.
     pub private: Option<PrivateServer>,
+}
+
+/// Open to the account that PostgreSQL runs as under root. The data's own folder is closed.
+pub(crate) fn temporary_home(prefix: &str) -> io::Result<TempDir> {
+    tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o755)).tempdir()
+}
+
+/// A private server that goes, with its data, when this is dropped.
+pub(crate) struct TemporaryServer {
+    pub url: SecretUrl,
+    server: Option<PrivateServer>,
+    _home: TempDir,
+}
+
+impl TemporaryServer {
+    pub(crate) async fn start() -> Result<Self, Error> {
+        let home = temporary_home("prism-")?;
+        let server = PrivateServer::start(home.path()).await?;
+        Ok(Self { url: server.url().clone(), server: Some(server), _home: home })
+    }
+}
+
+impl Drop for TemporaryServer {
+    fn drop(&mut self) {
+        self.server.take().into_iter().for_each(PrivateServer::destroy);
+    }
 }
 
 impl Storage {

@@ -2,6 +2,7 @@
 
 mod api;
 mod contracts;
+mod derived;
 mod head;
 mod latency;
 mod measures;

@@ -21,6 +21,8 @@ pub(crate) enum Measure {
     Delay,
     /// Whole blocks with `native_transfers` against the same without
     Traces,
+    /// Derived balances: a backfill, a block and a rollback, the last two also on a tenth of the rows
+    Derived,
     /// One token's events against pg_restore
     Events,
     /// Rolling back full blocks against ingesting them
@@ -87,6 +89,9 @@ pub(crate) async fn take(arguments: &Arguments) -> Result {
     }
     if wants(Measure::Traces) {
         bench.traced(&whole).await?;
+    }
+    if wants(Measure::Derived) {
+        crate::derived::measure(&mut bench.rig, blocks, runs).await?;
     }
     if wants(Measure::Events) || wants(Measure::Scale) {
         let seconds = bench

@@ -38,7 +38,10 @@ impl Rig {
         let settings = server.data_dir().join("postgresql.auto.conf");
         // The last claim on a server stops it, so the next start reads the settings.
         drop(server);
-        fs::write(settings, "shared_buffers = 1GB\nmax_wal_size = 8GB\n")?;
+        fs::write(
+            settings,
+            "shared_buffers = 1GB\nmax_wal_size = 8GB\ntrack_commit_timestamp = on\n",
+        )?;
         let server = PrivateServer::start(folder.path()).await?;
         Ok(Self { node: Node::start(blocks).await?, prism: prism.canonicalize()?, server, folder })
     }

@@ -14,6 +14,7 @@ pub use crate::{
         ContractPlan, Coverage, Gap, GapId, Lack, NetworkPlan, NewGap, Registration, plan_contract,
         plan_network,
     },
+    derived::*,
     finality::{Finality, FinalityOutcome, FinalityTracker, first_to_confirm, unanchored},
     model::{
         AccountActivity, Activity, Condition, ConfiguredStart, IndexSettings, NativeTransfer,
@@ -21,8 +22,8 @@ pub use crate::{
         TransferCause, account_activity,
     },
     ports::{
-        contract::*, history::*, lease::*, network::*, outbox::*, query::*, source::BlockRequest,
-        token::*,
+        contract::*, derived::*, history::*, lease::*, network::*, outbox::*, query::*,
+        source::BlockRequest, token::*,
     },
     reorg::{finalized_after, plan_restore, plan_rollback},
     roster::{Attendance, Duty, Instance, InstanceId, Lease, Roster},

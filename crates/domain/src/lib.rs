@@ -10,6 +10,7 @@ mod catalog;
 mod chains;
 mod contract;
 mod coverage;
+mod derived;
 mod finality;
 #[doc(hidden)]
 pub mod internal;

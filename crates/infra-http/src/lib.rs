@@ -3,6 +3,7 @@
 //! Only `prism-app` uses this crate's items, and they may change.
 
 mod connections;
+mod derived;
 mod error;
 mod handlers;
 mod openapi;
@@ -25,7 +26,7 @@ use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use prism_domain::{
     Name, Secret,
-    internal::{Contract, Monitor, Queries},
+    internal::{Contract, Monitor, Queries, Table},
 };
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -50,6 +51,8 @@ pub struct Api {
     pub monitor: Arc<dyn Monitor>,
     /// The configured networks, each with its contracts.
     pub networks: BTreeMap<Name, Vec<Arc<Contract>>>,
+    /// The configured derived tables.
+    pub tables: Vec<Arc<Table>>,
     /// If set, every route but `/health` and `/ready` needs it as a bearer token.
     pub token: Option<Secret>,
 }

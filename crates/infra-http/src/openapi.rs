@@ -7,7 +7,7 @@ use prism_domain::{
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Api,
+    Api, derived,
     handlers::{REORG_HASHES, built_in, filters},
     params::{Limit, Param, TokenKey},
     routes::{self, NETWORK, OPEN},
@@ -31,7 +31,7 @@ fn object(fields: &str) -> Value {
             "any" => json!({}),
             plain => json!({ "type": plain }),
         };
-        if kind.ends_with('?') {
+        if kind.ends_with('?') && kind != "any?" {
             schema["type"] = json!([schema["type"], "null"]);
         }
         (name.to_owned(), schema)
@@ -47,10 +47,11 @@ fn object(fields: &str) -> Value {
 const REORG: &str = "epoch:integer fork_block:integer depth:integer source:string detected_at:time";
 const STATS: &str = "name:string chain_id:integer? state:string halted:boolean owner:string? start_block:integer? tip_block:integer?
     head_block:integer? lag:integer? finalized_block:integer? epoch:integer waiting_for_block:integer?
-    endpoint:string? reason:string? last_reorg:object? contracts:objects coverage:objects streams:objects endpoints:objects";
+    endpoint:string? reason:string? last_reorg:object? contracts:objects coverage:objects tables:objects streams:objects endpoints:objects";
 
 fn row(table: &Table) -> Value {
     let shared = "chain_id:integer block_number:integer block_time:time? confirmations:integer finalized:boolean";
+    let shared = if table.has_blocks() { shared } else { "chain_id:integer" };
     let (mut own, mut args) = (shared.to_owned(), String::new());
     for column in &table.columns {
         let kind = match column.kind {
@@ -200,6 +201,24 @@ pub(crate) fn document(api: &Api) -> Value {
             );
             add(&path, event.signature(), list_parameters(&event.table), page(row(&event.table)));
         }
+    }
+    for table in &api.tables {
+        let sorts = Vec::from_iter(
+            table.sortable().into_iter().flat_map(|it| [it.to_owned(), format!("-{it}")]),
+        );
+        let sort =
+            json!({ "name": "sort", "in": "query", "schema": { "type": "string", "enum": sorts } });
+        let mut parameters = vec![in_query::<Limit>("limit"), in_query::<String>("cursor")];
+        parameters.extend((!sorts.is_empty()).then_some(sort));
+        parameters.extend(derived::filters(table).into_iter().map(in_query::<String>));
+        let mut answer = page(row(table));
+        answer["properties"]["last_block"] = json!({ "type": ["integer", "null"] });
+        add(
+            &format!("{NETWORK}/tables/{}", table.name),
+            &format!("Rows of derived.{}", table.name),
+            parameters,
+            answer,
+        );
     }
 
     let mut error = object("error:string parameter:string reorg:object");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{Router, extract::State, routing::get};
 use prism_domain::internal::{BUILT_IN, Table};
 
-use crate::{Api, handlers, params::Params, tokens};
+use crate::{Api, derived, handlers, params::Params, tokens};
 
 /// These need no token.
 pub(crate) const OPEN: [&str; 2] = ["/health", "/ready"];
@@ -37,5 +37,6 @@ pub(crate) fn register(router: Router<Arc<Api>>) -> Router<Arc<Api>> {
         .route(&format!("{NETWORK}/tokens"), get(tokens::list))
         .route(&format!("{NETWORK}/tokens/{{address}}"), get(tokens::one))
         .route(&format!("{NETWORK}/events/{{contract}}/{{event}}"), get(handlers::events))
+        .route(&format!("{NETWORK}/tables/{{table}}"), get(derived::list))
         .route(&format!("{NETWORK}/reorgs"), get(handlers::reorgs))
 }

@@ -18,19 +18,23 @@ use crate::{
 };
 
 /// Writes reach rows by key. Stale statistics must not turn one into a scan of a whole table.
-const WRITE_SETTINGS: &str = "SET LOCAL lock_timeout = '15s'; SET LOCAL enable_seqscan = off";
+pub(crate) const WRITE_SETTINGS: &str =
+    "SET LOCAL lock_timeout = '15s'; SET LOCAL enable_seqscan = off";
 pub(crate) const UNSYNCED: &str = "SET LOCAL synchronous_commit = off";
 const MAX_CONNECTIONS: u32 = 16;
+const DERIVING_CONNECTIONS: u32 = 8;
 
 /// A PostgreSQL schema that holds, or is to hold, prism's tables. Clones share a pool.
 #[derive(Debug, Clone)]
 pub struct Database {
     pool: PgPool,
+    /// For derived tables, so that their queries take no connection from ingestion.
+    deriving_pool: PgPool,
     pub(crate) schema: Arc<str>,
     /// The server's settings that would cut prism's work short.
     time_limits: &'static [&'static str],
     /// SQL that every snapshot begins with.
-    read_settings: &'static str,
+    pub(crate) read_settings: &'static str,
     /// Names this process's transactions.
     pub(crate) instance: InstanceId,
     /// If set, every transaction begins by checking that this lease has not ended.
@@ -51,10 +55,12 @@ impl Database {
             .max_connections(MAX_CONNECTIONS)
             .acquire_timeout(server.timeout)
             .connect_lazy_with(server.options);
+        let deriving_pool = sibling(&pool, DERIVING_CONNECTIONS);
         let random = getrandom::u64().map_err(|error| StoreError::Refused(error.to_string()))?;
         let (schema, instance) = (schema.into(), InstanceId(random >> 1));
         Ok(Self {
             pool,
+            deriving_pool,
             schema,
             time_limits,
             read_settings: "",
@@ -73,9 +79,12 @@ impl Database {
     }
 
     pub(crate) fn with_own_pool(&self, connections: u32) -> Self {
-        let options = self.pool.options().clone().max_connections(connections);
-        let pool = options.connect_lazy_with((*self.pool.connect_options()).clone());
-        Self { pool, ..self.clone() }
+        let pool = sibling(&self.pool, connections);
+        Self { deriving_pool: pool.clone(), pool, ..self.clone() }
+    }
+
+    pub(crate) fn for_deriving(&self) -> Self {
+        Self { pool: self.deriving_pool.clone(), ..self.clone() }
     }
 
     pub(crate) fn under(&self, lease: Lease) -> Self {
@@ -186,6 +195,11 @@ impl Database {
             _ => Ok(tx),
         }
     }
+}
+
+fn sibling(pool: &PgPool, connections: u32) -> PgPool {
+    let options = pool.options().clone().max_connections(connections);
+    options.connect_lazy_with((*pool.connect_options()).clone())
 }
 
 /// A role may come with these, as on many managed hosts. An index build, a rollback or a migration

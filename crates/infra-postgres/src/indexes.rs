@@ -7,7 +7,7 @@ use crate::{
     Database,
     database::UNSYNCED,
     locks::{LockWait, try_lock},
-    sql::{Result, query},
+    sql::{ReadColumn, Result, query},
 };
 
 /// One of them is usually waiting for the disk.
@@ -16,7 +16,43 @@ const PARALLEL_BUILDS: usize = 3;
 /// The SQLSTATEs of `statement_timeout`, `lock_timeout` and `transaction_timeout`.
 const TIMED_OUT: [&str; 3] = ["57014", "55P03", "25P04"];
 
+/// A plain index build holds up the whole network's writes, which is fine for a second or two.
+const QUICK_BUILD_BYTES: u64 = 200 << 20;
+
+/// An index on a table that is being written to. All is SQL, and names its schema.
+pub(crate) struct WantedIndex {
+    pub table: String,
+    pub name: String,
+    /// What follows `CREATE INDEX`.
+    pub definition: String,
+}
+
 impl Database {
+    /// Builds those that are missing.
+    pub(crate) async fn build_missing(&self, indexes: Vec<WantedIndex>) -> Result<()> {
+        let (mut quick, mut gentle) = (Vec::new(), Vec::new());
+        for index in indexes {
+            let state = query(
+                "SELECT pg_relation_size($1::regclass) AS bytes, (SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass($2)) AS valid",
+            );
+            let state = state.bind(&index.table).bind(&index.name);
+            let state = state.fetch_one(&mut *self.snapshot().await?).await?;
+            match state.read::<Option<bool>>("valid")? {
+                Some(true) => {}
+                None if state.read::<u64>("bytes")? < QUICK_BUILD_BYTES => {
+                    quick.push(format!("CREATE INDEX {}", index.definition))
+                }
+                _ => gentle.push(index),
+            }
+        }
+        // These first, since the others may wait for as long as a backup takes.
+        self.build_in_parallel(quick).await?;
+        for WantedIndex { table, name, definition } in gentle {
+            self.build_concurrently(&table, &name, &definition).await?;
+        }
+        Ok(())
+    }
+
     /// Runs `CREATE INDEX IF NOT EXISTS` statements, each in a transaction of its own. They are
     /// durable once a later write is, such as the one that records that they are done.
     pub(crate) async fn build_in_parallel(&self, statements: Vec<String>) -> Result<()> {

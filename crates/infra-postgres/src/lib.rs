@@ -11,6 +11,7 @@ mod contracts;
 mod copy;
 mod database;
 mod definitions;
+mod derived;
 mod gaps;
 mod indexes;
 mod leases;
@@ -29,4 +30,4 @@ mod sql;
 mod transaction;
 
 #[doc(hidden)]
-pub use database::Database;
+pub use {database::Database, derived::Layout};

@@ -16,7 +16,7 @@ use crate::{
 /// Long enough to get in between short queries.
 const BRIEF_WAIT: &str = "SET LOCAL lock_timeout = '50ms'";
 const PAUSE: Duration = Duration::from_millis(500);
-const LOCK_NOT_AVAILABLE: &str = "55P03";
+pub(crate) const LOCK_NOT_AVAILABLE: &str = "55P03";
 
 /// Takes `tables`, which are SQL, for `tx` alone. If they are in use, `tx` has failed.
 pub(crate) async fn try_lock(tx: &mut Tx, tables: &[String]) -> Result<bool> {

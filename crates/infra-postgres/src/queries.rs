@@ -1,11 +1,13 @@
 //! The read API's queries.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use prism_domain::{
-    Address, ChainId, Position,
+    Address, BlockNumber, ChainId, Position,
     internal::{
-        AccountActivity, DatedRow, FoundReorg, NetworkRegistry, Queries, ReorgQuery, RowQuery,
-        StoredNetwork, StoredToken, Token, TokenQuery,
+        AccountActivity, DatedRow, DerivedQuery, FoundReorg, NetworkRegistry, Queries, ReorgQuery,
+        Row, RowQuery, StoredNetwork, StoredToken, Table, Token, TokenQuery,
     },
     ports::StoreError,
 };
@@ -111,6 +113,18 @@ impl Queries for Database {
             }))
         })
         .await
+    }
+
+    async fn derived_table(&self, name: &str) -> Result<Option<Arc<Table>>, StoreError> {
+        Ok(self.live_layout(&mut self.snapshot().await?, name).await?.map(|layout| layout.table()))
+    }
+
+    async fn derived_rows(
+        &self,
+        chain_id: ChainId,
+        wanted: &DerivedQuery,
+    ) -> Result<(Option<BlockNumber>, Vec<Row>), StoreError> {
+        Ok(self.list_derived(chain_id, wanted).await?)
     }
 
     async fn tokens(

@@ -5,7 +5,7 @@ use std::{collections::HashSet, ops::RangeInclusive, sync::Arc};
 use futures_util::TryStreamExt;
 use prism_domain::{
     Address, B256, BlockNumber, Bytes, ChainId,
-    internal::{Cell, ColumnType, DatedRow, Row, Table},
+    internal::{Cell, ColumnType, DatedRow, Origin, Row, Table},
     ports::StoreError,
 };
 use sqlx::{AssertSqlSafe, Row as _, postgres::PgRow};
@@ -92,7 +92,12 @@ pub(crate) async fn reaching(
 
 impl Database {
     pub(crate) fn events_schema(&self) -> String {
-        if &*self.schema == "public" { "events".into() } else { format!("{}_events", self.schema) }
+        self.side_schema("events")
+    }
+
+    /// The schema for the tables of one `kind`, beside prism's own.
+    pub(crate) fn side_schema(&self, kind: &str) -> String {
+        if &*self.schema == "public" { kind.into() } else { format!("{}_{kind}", self.schema) }
     }
 
     /// A table or an index in the events' schema, as SQL.
@@ -102,7 +107,11 @@ impl Database {
 
     /// A table, as SQL.
     pub(crate) fn sql_name(&self, table: &Table) -> String {
-        table.contract().map_or_else(|| quoted(&table.name), |_| self.in_events(&table.name))
+        match table.origin {
+            Origin::Event { .. } => self.in_events(&table.name),
+            Origin::Derived { .. } => self.in_derived(&table.name),
+            _ => quoted(&table.name),
+        }
     }
 
     pub(crate) async fn copy_into<'t>(&self, tx: &'t mut Tx, table: &Table) -> Result<Copy<'t>> {

@@ -18,6 +18,8 @@ pub(crate) use crate::transaction::Tx;
 
 pub(crate) const LOCKS_SETTING: &str = "max_locks_per_transaction";
 
+const HAS_DEPENDENTS: &str = "2BP01";
+
 pub(crate) type Statement<'q> = Query<'q, Postgres, PgArguments>;
 
 /// A [`StoreError`] that sqlx's errors convert to with `?`.
@@ -26,11 +28,28 @@ pub(crate) struct Error {
     error: StoreError,
     /// Whether the same statement would fail in the same way on a new connection.
     is_lasting: bool,
+    /// The server's SQLSTATE.
+    code: Option<String>,
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
+    /// `start` is an SQLSTATE, or the class that some begin with.
+    pub(crate) fn has_code(&self, start: &str) -> bool {
+        self.code.as_ref().is_some_and(|code| code.starts_with(start))
+    }
+
+    /// The server's own words, if the same statement would fail again.
+    pub(crate) fn lasting_message(&self) -> Option<&str> {
+        match &self.error {
+            StoreError::Unavailable(message) | StoreError::Refused(message) if self.is_lasting => {
+                Some(message)
+            }
+            _ => None,
+        }
+    }
+
     /// For start-up, which gives up on a missing privilege where a running loop would wait for it.
     pub(crate) fn refusing_if_lasting(self) -> StoreError {
         match self.error {
@@ -63,21 +82,27 @@ fn lacks_locks(error: &PgDatabaseError) -> bool {
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         let is_lasting = !is_passing(&error);
+        let code = error.as_database_error().and_then(|it| Some(it.code()?.into_owned()));
         let error = StoreError::Unavailable(match error {
             sqlx::Error::Database(error) if lacks_locks(error.downcast_ref()) => {
                 format!("{}; raise PostgreSQL's `{LOCKS_SETTING}`", error.message())
+            }
+            sqlx::Error::Database(error) if code.as_deref() == Some(HAS_DEPENDENTS) => {
+                let dependents =
+                    error.downcast_ref::<PgDatabaseError>().detail().unwrap_or_default();
+                format!("{} ({})", error.message(), dependents.replace('\n', "; "))
             }
             sqlx::Error::Database(error) => error.message().to_owned(),
             sqlx::Error::PoolTimedOut => "no connection could be made; is it running?".to_owned(),
             other => other.to_string(),
         });
-        Self { error, is_lasting }
+        Self { error, is_lasting, code }
     }
 }
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
-        Self { error, is_lasting: true }
+        Self { error, is_lasting: true, code: None }
     }
 }
 

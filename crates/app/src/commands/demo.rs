@@ -1,10 +1,6 @@
 //! The real pipeline, against a simulated node in the same process.
 
-use std::{
-    fs::Permissions,
-    os::unix::fs::PermissionsExt,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use prism_domain::{BlockNumber, internal::NetworkRegistry};
 use prism_engine::{Audit, Progress};
@@ -14,7 +10,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::stored_network;
 use crate::{
-    Prism, cli::DemoArgs, config::Config, error::Error, service::Service, storage::Storage,
+    Prism,
+    cli::DemoArgs,
+    config::Config,
+    error::Error,
+    service::Service,
+    storage::{Storage, temporary_home},
     terminal::Terminal,
 };
 
@@ -30,11 +31,7 @@ pub(super) async fn run(
     terminal: &Terminal,
     stop: &CancellationToken,
 ) -> Result<(), Error> {
-    // Open to the account that PostgreSQL runs as under root. The data's own folder is closed.
-    let folder = tempfile::Builder::new()
-        .prefix("prism-demo-")
-        .permissions(Permissions::from_mode(0o755))
-        .tempdir()?;
+    let folder = temporary_home("prism-demo-")?;
     let node = SimNode::start(SimChain::new(2026)).await?;
     node.update(|chain| chain.mine(1));
     let end_block = args.blocks.map(|end| end.to_string()).unwrap_or_default();

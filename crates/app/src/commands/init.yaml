@@ -23,6 +23,13 @@ networks:
 #    events:
 #      - event Transfer(address indexed from, address indexed to, uint256 value)
 
+# State that is kept from other tables by a query, here in derived.sent.
+#tables:
+#  - name: sent
+#    query: SELECT chain_id, block_number, from_address, value FROM transactions
+#    key: [from_address]
+#    columns: { total: sum(value), transactions: count(*) }
+
 # The types are webhook, kafka, sns, csv, redis and rabbitmq.
 #streams:
 #  - type: csv

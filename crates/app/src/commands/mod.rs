@@ -66,7 +66,7 @@ pub(crate) async fn dispatch(cli: Cli, prism: &Prism, terminal: &Terminal) -> Re
                 .boxed_local()
         }
         Command::Replay(args) => {
-            async move { replay::run(&open(&args.project).await?, args, terminal).await }
+            async move { replay::run(&args.project.config_if_any(prism)?, args, terminal).await }
                 .boxed_local()
         }
         Command::Skip(args) => {

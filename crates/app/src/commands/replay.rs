@@ -1,17 +1,15 @@
-use prism_domain::{
-    Address,
-    internal::{Outbox, StreamRegistry, Watchlists},
-};
+use prism_domain::internal::StreamRegistry;
 
 use super::stream_choice::ask_for_network;
-use crate::{cli::ReplayArgs, error::Error, storage::Storage, terminal::Terminal};
+use crate::{cli::ReplayArgs, config::Config, error::Error, storage::Storage, terminal::Terminal};
 
 /// A running relay loses its next compare-and-set, and reads the new cursor.
 pub(super) async fn run(
-    storage: &Storage,
+    config: &Config,
     args: ReplayArgs,
     terminal: &Terminal,
 ) -> Result<(), Error> {
+    let storage = &Storage::existing(config).await?;
     let (stream, cursors) = (&args.choice.stream, args.choice.cursors(storage).await?);
     // A block's number belongs to one network.
     if args.from.is_some() && cursors.len() > 1 {
@@ -28,46 +26,40 @@ pub(super) async fn run(
         let (network, next_block) = (&status.network, stored.position.next_block());
         let control = storage.database.control(stream, stored.spec.chain_id);
         let from = args.from.as_ref().map_or(status.cursor.first_block, |from| from.0);
-        if !addresses.is_empty() {
-            control.replay_addresses(&addresses, from).await?;
-            let whose = if let [only] = &*addresses {
-                only.to_string()
-            } else {
-                format!("{} addresses", addresses.len())
-            };
-            terminal.say(format_args!(
-                "`{stream}` will send the events of {whose} that it has passed on `{network}`, from block {from} on"
-            ));
-        } else if from > next_block {
+        if args.from.is_some() && from > next_block {
             return Err(Error::Usage(format!(
-                "block {from} is past the tip of `{network}`, and `{stream}` would skip the blocks \
-                 until then; give --from {next_block} or lower"
+                "block {from} is past the tip of `{network}`; give --from {next_block} or lower"
             )));
-        } else {
+        }
+        if addresses.is_empty() {
             control.replay(from).await?;
             terminal.say(format_args!(
                 "`{stream}` goes on from block {from} of `{network}`, with new ids"
             ));
+            continue;
         }
+        control.replay_addresses(&addresses, from).await?;
+        let whose = if let [only] = &*addresses {
+            only.to_string()
+        } else {
+            format!("{} addresses", addresses.len())
+        };
+        let since = args.from.map(|_| format!(", from block {from} on")).unwrap_or_default();
+        terminal.say(format_args!("`{stream}` will send the stored events of {whose} that it has passed on `{network}`{since}"));
     }
     let outbox = storage.database.outbox(stream, cursors[0].1.spec.chain_id);
-    for address in unwatched(&*outbox, addresses).await? {
-        tracing::warn!(
-            "{address} is on no watchlist; if the filter needs it there, add it and replay again"
-        );
+    let subscriptions =
+        config.streams.iter().filter(|it| it.name == *stream).flat_map(|it| &it.subscriptions);
+    let lists = subscriptions.flat_map(|(_, it)| it.filter.watchlists());
+    let watched = outbox
+        .watched(lists.map(|name| (name.to_owned(), addresses.iter().copied().collect())).collect())
+        .await?;
+    let names = Vec::from_iter(watched.keys().map(String::as_str)).join("` or `");
+    for address in addresses
+        .iter()
+        .filter(|it| !watched.is_empty() && !watched.values().any(|list| list.contains(*it)))
+    {
+        tracing::warn!("{address} is not on the watchlist `{names}`; add it, and replay again");
     }
     Ok(())
-}
-
-/// None, where no watchlist is kept.
-async fn unwatched(
-    outbox: &dyn Outbox,
-    mut addresses: Vec<Address>,
-) -> Result<Vec<Address>, Error> {
-    let names = outbox.watchlists().await?.into_iter();
-    let candidates: Watchlists =
-        names.map(|name| (name, addresses.iter().copied().collect())).collect();
-    let watched = outbox.watched(candidates).await?;
-    addresses.retain(|it| !watched.is_empty() && !watched.values().any(|list| list.contains(it)));
-    Ok(addresses)
 }

@@ -1,4 +1,5 @@
 use prism_domain::{
+    MessageKind,
     internal::{Refusal, StreamRegistry},
     ports::StoreError,
 };
@@ -42,6 +43,10 @@ pub(super) async fn run(
             "a reorg is never skipped, since the consumer would keep what it retracts; mend the destination".into(),
         ));
     };
+    if message.kind == MessageKind::Finalized {
+        terminal
+            .say("Events up to its block may stay pending at the consumer until it is sent again.");
+    }
     if !args.yes {
         confirm(terminal, format!("This moves the message of block {block} to `dead_letters`."))
             .await?;

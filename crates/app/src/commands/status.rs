@@ -4,7 +4,10 @@ use indicatif::HumanDuration;
 
 use crate::{
     error::Error,
-    status::{ContractReport, CoverageReport, NetworkReport, ReorgReport, Report, StreamReport},
+    status::{
+        ContractReport, CoverageReport, NetworkReport, ReorgReport, Report, StreamReport,
+        TableReport,
+    },
     storage::Storage,
     terminal::Terminal,
 };
@@ -46,7 +49,9 @@ pub(super) async fn run(json: bool, storage: &Storage, terminal: &Terminal) -> R
             ));
         }
         if *dead_letters > 0 {
-            terminal.say(format_args!("  dead letters: {dead_letters}; see `prism resend`"));
+            terminal.say(format_args!(
+                "  has {dead_letters} in `dead_letters`, which `prism resend` sends again"
+            ));
         }
         if let Some(error) = error {
             terminal.say(format_args!("  failed {failures} times in a row: {error}"));
@@ -116,6 +121,13 @@ impl NetworkReport {
                 if is_filling { "filling" } else { "covered" },
                 format!("{}: {state}", names.join(", ")),
             );
+        }
+        for TableReport { name, state, first_block, last_block, lag, error } in &self.tables {
+            let covered = first_block
+                .zip(*last_block)
+                .map(|(first, last)| format!(", blocks {first} to {last}"));
+            line("derived", format!("{name}: {state}{}, lag {lag}", covered.unwrap_or_default()));
+            error.iter().for_each(|error| line("", error.clone()));
         }
         if let Some(reason) = &self.reason {
             let block =

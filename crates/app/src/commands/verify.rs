@@ -1,7 +1,11 @@
 use std::sync::Arc;
 
 use prism_domain::{
-    internal::{Checkpoint, Contract, NetworkRegistry, StoredNetwork, plan_contract, suggest},
+    Name,
+    internal::{
+        Checkpoint, Contract, DerivedStatus, DerivedTables, Differences, NetworkRegistry,
+        StoredNetwork, plan_contract, suggest,
+    },
     ports::ChainSource,
 };
 use prism_engine::{Audit, Findings};
@@ -22,7 +26,7 @@ pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) ->
         args.project.database_only()?
     };
     let storage = Storage::existing(&config).await?;
-    let (mut differing, mut compared) = (0, false);
+    let (mut differing, mut wrong_tables, mut compared) = (0, 0, false);
     for (network, source, configured) in subjects(&args, &config, prism, &storage.database).await? {
         let (name, position) = (&network.spec.name, network.position);
         let store = storage.database.chain(network.spec.chain_id);
@@ -69,12 +73,43 @@ pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) ->
         }
         print(&network, &findings, terminal);
         differing += findings.len();
+        wrong_tables += compare_derived(name, &*store.derived, terminal).await?;
     }
     match differing {
+        0 if wrong_tables > 0 => Err(Error::Failed(format!(
+            "derived tables that differ from their definitions: {wrong_tables}. If a query reaches later blocks, \
+             correct it; if a table was edited, drop it, and prism builds it again"
+        ))),
         0 if compared => Ok(()),
         0 => Err(Error::Usage("there is nothing to compare; see `prism status`".into())),
         _ => Err(Error::Failed(format!("blocks that differ from the chain: {differing}"))),
     }
+}
+
+/// Returns how many differ.
+async fn compare_derived(
+    network: &Name,
+    tables: &dyn DerivedTables,
+    terminal: &Terminal,
+) -> Result<u32, Error> {
+    let mut differing = 0;
+    for DerivedStatus { name, .. } in tables.statuses().await? {
+        let finding = match tables.differences(&name).await? {
+            None => "is left out, since it covers no block now".to_owned(),
+            Some(Differences { keys: 0, .. }) => "equals its definition".to_owned(),
+            Some(Differences { keys, examples }) => {
+                differing += 1;
+                let examples =
+                    Vec::from_iter(examples.iter().map(|key| key.escape_debug().to_string()));
+                format!(
+                    "differs from its definition (wrong keys: {keys}) at {}",
+                    examples.join(", ")
+                )
+            }
+        };
+        terminal.say(format_args!("{network}: table `{name}` {finding}"));
+    }
+    Ok(differing)
 }
 
 async fn subjects(

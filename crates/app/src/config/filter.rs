@@ -98,7 +98,10 @@ impl FilterSection {
             self.chooses(network, table) && roles.iter().all(|role| table.column(role).is_some())
         });
         if scopes.iter().all(|scope| scope.tables.is_empty()) {
-            return Err(Invalid::new(key, "nothing that is included has all of its fields"));
+            return Err(Invalid::new(
+                key,
+                "nothing that is included has all of its fields; ether has `min_value`, and tokens `min_amount`",
+            ));
         }
         let filters = self.resolve(key, &scopes, all)?.into_iter().zip(&scopes);
         Ok(filters
@@ -122,8 +125,9 @@ impl FilterSection {
                 if !Table::kinds().contains(&kind) {
                     return Err(format!("unknown kind; {}", suggest(kind, &Table::kinds())));
                 }
-                sends(&|scope| scope.tables.iter().any(|table| table.kind() == kind))
-                    .ok_or(format!("no `{kind}` gets this far; see `include`"))
+                sends(&|scope| scope.tables.iter().any(|table| table.kind() == kind)).ok_or(
+                    format!("no `{kind}` gets this far; see `include`, and any `kind` around this"),
+                )
             })?;
         }
         Ok(())

@@ -5,6 +5,7 @@ mod choices;
 mod contract;
 #[cfg(test)]
 mod contract_tests;
+mod derived;
 mod files;
 mod filter;
 mod network;
@@ -20,13 +21,17 @@ use std::{
     fmt,
     path::{Path, PathBuf},
     str::FromStr,
+    sync::Arc,
     time::Duration,
 };
 
 use contract::ContractSection;
 pub(crate) use network::Network;
 use network::NetworkSection;
-use prism_domain::{SecretUrl, internal::suggest};
+use prism_domain::{
+    SecretUrl,
+    internal::{DerivedSpec, Table, suggest},
+};
 pub(crate) use schema::json_schema;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -49,6 +54,8 @@ pub(crate) struct Config {
     pub database_url: Option<SecretUrl>,
     pub schema: String,
     pub networks: Vec<Network>,
+    /// `None` where there is no file, and so no word on those that are stored.
+    pub tables: Option<Vec<DerivedSpec>>,
     pub streams: Vec<Stream>,
     pub on_reorg: OnReorg,
     pub api: ApiSection,
@@ -104,6 +111,9 @@ struct ConfigFile {
     /// The contracts whose events get tables.
     #[serde(default)]
     contracts: Vec<ContractSection>,
+    /// Tables that are derived from the others by a query.
+    #[serde(default)]
+    tables: Vec<derived::TableSection>,
     /// Where messages go.
     #[serde(default, rename = "streams")]
     #[schemars(with = "Vec<stream::StreamSection>")]
@@ -188,10 +198,21 @@ impl Config {
             database_url: None,
             schema: "public".into(),
             networks: Vec::new(),
+            tables: None,
             streams: Vec::new(),
             on_reorg: OnReorg::default(),
             api: ApiSection::default(),
         }
+    }
+
+    /// The built-in tables and the events' tables of all its networks.
+    pub(crate) fn catalog(&self) -> Vec<Arc<Table>> {
+        let of_network = |it: &Network| {
+            Vec::from_iter(
+                it.index.tables().cloned().chain(it.contracts.iter().flat_map(|it| it.tables())),
+            )
+        };
+        self.networks.iter().flat_map(of_network).collect()
     }
 
     pub(crate) fn parse(
@@ -257,6 +278,7 @@ impl Config {
                 .resolve(&mut config.networks, folder)
                 .map_err(|invalid| invalid.within("contracts", index))?;
         }
+        config.tables = Some(derived::resolve(file.tables, &config.networks, folder)?);
         (config.on_reorg, config.api) = (file.on_reorg, file.api);
         Ok(config)
     }

@@ -104,6 +104,30 @@ fn include(tables: &mut Vec<Arc<Table>>, includable: &[(String, Arc<Table>)], na
 }
 
 impl Stream {
+    /// Of each included kind that no alternative of the filter lets through, on any network.
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let tables = self
+            .subscriptions
+            .iter()
+            .flat_map(|(_, it)| it.tables.iter().map(move |table| (&it.filter, table)));
+        let (sent, unsent): (Vec<_>, Vec<_>) =
+            tables.partition(|(filter, table)| filter.may_accept(table));
+        let kinds = unsent
+            .iter()
+            .filter(|(filter, _)| !filter.any.is_empty())
+            .map(|(_, table)| table.kind());
+        let kinds = BTreeSet::from_iter(
+            kinds.filter(|kind| sent.iter().all(|(_, table)| table.kind() != *kind)),
+        );
+        let warning = |kind| {
+            format!(
+                "`{}` sends no `{kind}`, since no alternative of its `any` applies to one",
+                self.name
+            )
+        };
+        kinds.into_iter().map(warning).collect()
+    }
+
     pub(super) fn read(
         node: &Node,
         networks: &[Network],

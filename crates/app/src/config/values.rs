@@ -107,6 +107,7 @@ impl FromStr for WrittenAddress {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
+        let text = text.trim();
         let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
         let Ok(address) = digits.parse::<Address>() else {
             return expected("an address: 0x and 40 hex digits");

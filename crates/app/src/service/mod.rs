@@ -1,5 +1,6 @@
 //! Running every network and stream, until there is reason to stop.
 
+mod derived;
 mod reload;
 mod tasks;
 
@@ -11,13 +12,14 @@ use std::{
     time::Duration,
 };
 
+pub(crate) use derived::Definitions;
 use futures_util::{
     Stream, StreamExt,
     future::{join_all, select_all},
 };
 use prism_domain::{
     Name,
-    internal::{Activity, Duty},
+    internal::{Activity, DerivedStatus, Duty},
 };
 use prism_engine::{Keeper, NetworkTask, Progress, StartError};
 use tasks::Tasks;
@@ -46,6 +48,7 @@ pub(crate) struct Service<'a> {
     terminal: &'a Terminal,
     keeper: Arc<Keeper>,
     config: Config,
+    definitions: Definitions,
     tasks: Tasks,
     workers: JoinSet<Result<Infallible, StartError>>,
     reporters: JoinSet<()>,
@@ -67,8 +70,19 @@ impl<'a> Service<'a> {
         let label = format!("{}:{}", host.display(), std::process::id());
         let keeper = Arc::new(Keeper::new(storage.database.membership(label)));
         let tasks = Tasks::new(prism, &config, &storage.database, &keeper, None)?;
-        let (workers, reporters, running) = <_>::default();
-        Ok(Self { prism, storage, terminal, keeper, config, tasks, workers, reporters, running })
+        let (definitions, workers, reporters, running) = <_>::default();
+        Ok(Self {
+            prism,
+            storage,
+            terminal,
+            keeper,
+            config,
+            definitions,
+            tasks,
+            workers,
+            reporters,
+            running,
+        })
     }
 
     /// Each network's progress, in the config's order.
@@ -83,9 +97,24 @@ impl<'a> Service<'a> {
         stop: impl Future<Output = ()>,
         reloads: impl Stream<Item = Result<Config, Error>>,
     ) -> Result<(), Error> {
-        let listener = monitor::listen(&self.config).await?;
-        let mut api =
-            ApiServer::start(listener, &self.config, &self.storage.database, &self.tasks.networks)?;
+        let (listener, mut stop) = (monitor::listen(&self.config).await?, pin!(stop));
+        let database = &self.storage.database;
+        let define = self.storage.persist(async || {
+            let definitions = Definitions::prepare(&self.config, database).await?;
+            definitions.rehearse(&self.config, database).await?;
+            definitions.apply(database).await.map(|()| definitions)
+        });
+        self.definitions = tokio::select! {
+            () = &mut stop => return Ok(()),
+            outcome = define => outcome.map_err(Error::of_config)?,
+        };
+        let mut api = ApiServer::start(
+            listener,
+            &self.config,
+            database,
+            &self.tasks.networks,
+            &self.definitions,
+        )?;
         self.start_workers();
         let (keeper, storage) = (self.keeper.clone(), self.storage);
         let outcome = tokio::select! {
@@ -142,6 +171,7 @@ impl<'a> Service<'a> {
         loop {
             tokio::select! {
                 outcome = self.tasks.ended() => return outcome,
+                never = self.definitions.apply_after_restores(&self.storage.database) => match never {},
                 Some(config) = reloads.next() => {
                     if let Err(error) = async { self.reload(config?, api).await }.await {
                         tracing::error!("the config was not reloaded, and the old one goes on: {error}");
@@ -202,7 +232,17 @@ impl Tasks {
             }
             if !running {
                 if outcome.is_ok() {
+                    let stuck =
+                        join_all(self.networks.iter().map(NetworkTask::finish_derived)).await;
                     join_all(self.networks.iter().map(NetworkTask::finish_tokens)).await;
+                    if let Some(DerivedStatus { name, error, .. }) =
+                        stuck.into_iter().flatten().max_by_key(|it| it.error.is_some())
+                    {
+                        return Err(Error::Failed(format!(
+                            "all else is stored, but table `{name}` failed: {}",
+                            error.unwrap_or_default()
+                        )));
+                    }
                 }
                 return outcome;
             }

@@ -6,7 +6,7 @@ use prism_domain::internal::{NetworkRegistry, StoredNetwork};
 use prism_engine::{NetworkTask, registration, resolve};
 use tokio::time::timeout;
 
-use super::{FAREWELL, Service, Tasks};
+use super::{Definitions, FAREWELL, Service, Tasks};
 use crate::{
     config::Config,
     error::Error,
@@ -42,15 +42,16 @@ impl Service<'_> {
         for task in &tasks.networks {
             self.rehearse(task, &stored, tasks.unchanged.contains(&task.tenure.duty)).await?;
         }
-        match config.api.listen == self.config.api.listen {
-            true => api.update(&config, &tasks.networks),
-            false => {
-                *api = ApiServer::start(
-                    monitor::listen(&config).await?,
-                    &config,
-                    database,
-                    &tasks.networks,
-                )?
+        let definitions = retry(Some(PATIENCE), || Definitions::prepare(&config, database)).await?;
+        let listener = match config.api.listen == self.config.api.listen {
+            true => None,
+            false => Some(monitor::listen(&config).await?),
+        };
+        retry(Some(PATIENCE), || definitions.apply(database)).await?;
+        match listener {
+            None => api.update(&config, &tasks.networks, &definitions),
+            Some(listener) => {
+                *api = ApiServer::start(listener, &config, database, &tasks.networks, &definitions)?
             }
         }
 
@@ -66,7 +67,7 @@ impl Service<'_> {
                 let _ = timeout(FAREWELL, task.sign_off()).await;
             }
         }
-        self.config = config;
+        (self.config, self.definitions) = (config, definitions);
         self.start_workers();
         let started = self.running.keys().filter(|duty| !self.tasks.unchanged.contains(duty));
         match &*Vec::from_iter(started.map(|duty| format!("`{duty}`"))).join(", ") {

@@ -6,7 +6,11 @@ use prism_domain::internal::Duty;
 use prism_engine::{ChainClaims, Keeper, NetworkMetrics, NetworkTask, RelayTask};
 use prism_infra_postgres::Database;
 
-use crate::{Prism, config::Config, error::Error};
+use crate::{
+    Prism,
+    config::{Config, Stream},
+    error::Error,
+};
 
 pub(super) struct Tasks {
     /// In the config's order.
@@ -29,6 +33,11 @@ impl Tasks {
         let (store, claims) = (Arc::new(database.clone()), ChainClaims::default());
         let mut tasks =
             Self { networks: Vec::new(), relays: Vec::new(), unchanged: BTreeSet::new() };
+        config
+            .streams
+            .iter()
+            .flat_map(Stream::warnings)
+            .for_each(|warning| tracing::warn!("{warning}"));
         for network in &config.networks {
             let duty = |stream| Duty { network: network.name.clone(), stream };
             let was = earlier.and_then(|(config, tasks)| {

@@ -111,3 +111,10 @@ fn a_condition_that_could_never_hold_or_never_fail_is_a_mistake() {
         assert!(mistake.contains(message), "{filter}: {mistake}");
     }
 }
+
+#[test]
+fn a_kind_that_no_alternative_applies_to_is_warned_of() {
+    let warnings = |filter| parse(filter).unwrap().streams[0].warnings().concat();
+    assert!(warnings("{ any: [{ min_amount: 1 }] }").contains("sends no `native_transfer`"));
+    assert_eq!(warnings("{ any: [{ min_value: 1 }, { network: two }] }"), "");
+}

@@ -7,6 +7,7 @@ mod backup;
 mod builder;
 mod catalog;
 mod contracts;
+mod derived;
 mod expected_events;
 mod filters;
 mod finality;

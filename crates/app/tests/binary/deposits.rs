@@ -107,7 +107,7 @@ async fn a_late_address_gets_its_past_events_alone_and_the_cursor_stays() {
 
     let replay =
         |more: &str| format!("replay --stream webhook --address {}{more}", Traffic::account(20));
-    project.run(&replay(""), 0).await.assert_logged("is on no watchlist");
+    project.run(&replay(""), 0).await.assert_logged("is not on the watchlist `customers`");
     project.run("run", 0).await;
     let late = watch(&db, 20..22).await.remove(0);
     for (more, first) in [("", 0), (" --from 300", 300)] {

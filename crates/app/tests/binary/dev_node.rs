@@ -21,18 +21,20 @@ pub(crate) fn deployment(constructor: &str, runtime: &str) -> String {
     format!("{constructor}60{length:02x}8060{offset:02x}5f395ff3{runtime}")
 }
 
-/// A token with ERC-20's `transfer`, whose 1,000 units start with whoever sent the transaction.
+/// A token with ERC-20's `transfer` and `balanceOf`, whose 1,000 units start with whoever sent the transaction.
 pub(crate) fn token() -> String {
     let topic = hex::encode(keccak256("Transfer(address,address,uint256)"));
     let runtime = [
+        "36602414605157",       // with one argument, jump to `balanceOf`
         "602435",               // amount = the second argument
-        "80335410604657",       // if balance[caller] < amount, jump to the revert
+        "80335410604d57",       // if balance[caller] < amount, jump to the revert
         "803354033355",         // balance[caller] -= amount
         "80600435540160043555", // balance[to] += amount
         "5f52600435337f",       // emit Transfer(caller, to, amount)
         &topic,
         "60205fa300",
-        "5b5f5ffd", // revert
+        "5b5f5ffd",               // revert
+        "5b600435545f5260205ff3", // return balance[the first argument]
     ];
     deployment("6103e83255", &runtime.concat())
 }

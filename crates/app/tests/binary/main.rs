@@ -8,6 +8,7 @@ mod browser;
 mod commands;
 #[cfg(feature = "webhook")]
 mod deposits;
+mod derived;
 mod dev_node;
 mod hardhat;
 mod hosted_database;

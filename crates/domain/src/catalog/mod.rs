@@ -76,6 +76,11 @@ pub enum Origin {
     },
     /// From the logs of any contract that no event's table holds faithfully.
     RawLogs,
+    /// From a query over other tables. A row belongs to no one block.
+    Derived {
+        /// The columns of each index.
+        indexes: Vec<Vec<String>>,
+    },
 }
 
 /// Takes a row's cells, in the order of its table's columns.
@@ -115,6 +120,7 @@ impl Table {
             Origin::BuiltIn { kind, .. } => kind,
             Origin::Event { .. } => CONTRACT_EVENT,
             Origin::RawLogs => "raw_log",
+            Origin::Derived { .. } => "derived_row",
         }
     }
 
@@ -141,6 +147,11 @@ impl Table {
     /// The names of the columns that tell one chain's rows apart, and order them.
     pub fn key(&self) -> Vec<&str> {
         let own = self.columns.iter().filter(|column| column.is_key).map(|column| &*column.name);
-        ["block_number"].into_iter().chain(own).collect()
+        self.has_blocks().then_some("block_number").into_iter().chain(own).collect()
+    }
+
+    /// Whether each row belongs to a block, and has its number and time.
+    pub fn has_blocks(&self) -> bool {
+        !matches!(self.origin, Origin::Derived { .. })
     }
 }

@@ -1,6 +1,7 @@
 //! The traits that adapters implement, each with the promise it has to keep.
 
 pub(crate) mod contract;
+pub(crate) mod derived;
 pub(crate) mod history;
 pub(crate) mod lease;
 pub(crate) mod network;

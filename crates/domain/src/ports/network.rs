@@ -3,8 +3,8 @@ use std::{ops::RangeInclusive, sync::Arc};
 use async_trait::async_trait;
 
 use super::{
-    EvmBlockRepository, ReorgCascadeDeleter, StoreError, contract::*, history::HistoryWriter,
-    token::TokenRegistry,
+    EvmBlockRepository, ReorgCascadeDeleter, StoreError, contract::*, derived::DerivedTables,
+    history::HistoryWriter, token::TokenRegistry,
 };
 use crate::{
     BlockNumber, BlockRef, ChainId, Condition, ContractBatch, Epoch, Header, IndexSettings, Name,
@@ -26,6 +26,7 @@ pub struct NetworkStore {
     pub contracts: Arc<dyn ContractWriter>,
     pub history: Arc<dyn HistoryWriter>,
     pub tokens: Arc<dyn TokenRegistry>,
+    pub derived: Arc<dyn DerivedTables>,
     pub audit: Arc<dyn ChainAudit>,
 }
 

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::{StoreError, network::DatedRow};
 use crate::{
-    AccountActivity, Address, BlockHash, BlockNumber, ChainId, Epoch, Position, ReorgSummary,
-    StoredNetwork, StoredToken, Table, TxHash,
+    AccountActivity, Address, BlockHash, BlockNumber, ChainId, Epoch, Position, ReorgSummary, Row,
+    Sorting, StoredNetwork, StoredToken, Table, TxHash,
 };
 
 /// A row's place: its block and, as far as it has them, its transaction, log and batch index.
@@ -68,6 +68,21 @@ pub struct TokenQuery {
     pub limit: u64,
 }
 
+/// A request for rows of a derived table. Values are text, as rows spell them.
+#[derive(Debug, Clone)]
+pub struct DerivedQuery {
+    /// The table.
+    pub table: Arc<Table>,
+    /// Indexed columns, and the value that each must have.
+    pub equal: Vec<(String, String)>,
+    /// The order.
+    pub sorting: Sorting,
+    /// Only the rows after the one with these values in that order's columns.
+    pub after: Option<Vec<Option<String>>>,
+    /// At most this many.
+    pub limit: u64,
+}
+
 /// Reads for the API. They are bounded in time, and never keep a writer waiting.
 #[async_trait]
 pub trait Queries: Send + Sync {
@@ -87,6 +102,16 @@ pub trait Queries: Send + Sync {
         chain_id: ChainId,
         address: Address,
     ) -> Result<Option<AccountActivity>, StoreError>;
+
+    /// A derived table, as readers have it now.
+    async fn derived_table(&self, name: &str) -> Result<Option<Arc<Table>>, StoreError>;
+
+    /// Its rows, and the last block that they cover. Refused if a value doesn't fit its column.
+    async fn derived_rows(
+        &self,
+        chain_id: ChainId,
+        query: &DerivedQuery,
+    ) -> Result<(Option<BlockNumber>, Vec<Row>), StoreError>;
 
     /// Rows of `tokens`.
     async fn tokens(

@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use alloy_primitives::map::AddressHashSet;
 
-use crate::{Cell, Role, Row, U256};
+use crate::{Cell, Role, Row, Table, U256};
 
 /// Addresses by the name of their watchlist.
 pub type Watchlists = BTreeMap<String, AddressHashSet>;
@@ -76,6 +76,13 @@ impl Filter {
         self.kinds.as_ref().is_none_or(|kinds| kinds.contains(row.kind()))
             && self.passes_tests(row, watched)
             && (self.any.is_empty() || self.any.iter().any(|it| it.accepts(row, watched)))
+    }
+
+    /// Whether any row of `table` could pass.
+    pub fn may_accept(&self, table: &Table) -> bool {
+        self.kinds.as_ref().is_none_or(|kinds| kinds.contains(table.kind()))
+            && self.tests.iter().all(|(role, _)| table.column(role).is_some())
+            && (self.any.is_empty() || self.any.iter().any(|it| it.may_accept(table)))
     }
 
     fn passes_tests(&self, row: &Row, watched: &Watchlists) -> bool {

@@ -1,5 +1,7 @@
-//! The loops of one network: its follower, its backfill, its history, its tokens and its signal sources.
+//! The loops of one network: its follower, its backfill, its history, its tokens, its derived tables
+//! and its signal sources.
 
+mod derived;
 mod history;
 mod registration;
 mod standby;
@@ -79,6 +81,7 @@ impl NetworkTask {
                 tokio::select! {
                     never = fenced.work(registered) => never,
                     never = fenced.report() => never,
+                    never = fenced.derive() => never,
                 }
             }
         };

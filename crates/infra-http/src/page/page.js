@@ -139,6 +139,7 @@ async function show(network) {
     `${it.symbol ?? "–"} · ${it.name ?? "no name"}${it.decimals === null ? "" : `, ${some(it.decimals, "decimal")}`}`, it.token_address, "muted"]));
   fill(".endpoints", network.endpoints.map((it) => [it.endpoint, it.fault ?? "healthy", it.fault ? "bad" : "good"]));
   fill(".streams", network.streams.map((it) => [`${it.name} (${it.delivery})`, `${some(it.lag, "block")} behind${it.dead_letters ? `, ${count(it.dead_letters)} skipped` : ""}${it.error ? `: ${it.error}` : ""}`, it.error ? "bad" : "good"]));
+  fill(".tables", network.tables.map((it) => [it.name, `${it.state}, ${some(it.lag, "block")} behind${it.error ? `: ${it.error}` : ""}`, it.error ? "bad" : TONES[it.state] ?? "warn"]));
   fill(".coverage", network.coverage.map((it) => [it.name, covered(it), it.blocks_left ? "warn" : "muted"]));
   fill(".contracts", network.contracts.map((it) => [it.name, `up to ${count(it.block)}${it.undecoded_logs ? `, ${some(it.undecoded_logs, "log")} undecoded` : ""}${it.is_followed ? "" : ", not in the config"}`, "muted"]));
 }

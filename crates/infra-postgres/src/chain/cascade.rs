@@ -44,6 +44,7 @@ impl ReorgCascadeDeleter for PgChain {
                 self.uncount_accounts(&mut tx, fork_block).await?;
             }
             tokens::rewind(&mut tx, self.chain_id, fork_block).await?;
+            self.database.rewind_derived(&mut tx, self.chain_id, fork_block).await?;
             let events = self.contracts.rewind(&mut tx, fork_block).await?;
             // The first is `blocks`, which goes last.
             let shared = BUILT_IN[1..].iter().rev().chain([&*RAW_LOGS]);

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use prism_domain::{Address, ChainId, internal::NetworkStore};
 pub(crate) use repository::block_ref;
 
-use crate::{Database, contracts::PgContracts, sql::int};
+use crate::{Database, contracts::PgContracts, derived::PgDerived, sql::int};
 
 pub(crate) struct PgChain {
     database: Database,
@@ -31,6 +31,7 @@ pub(crate) struct PgChain {
 impl PgChain {
     pub(crate) fn ports(database: Database, chain_id: ChainId) -> NetworkStore {
         let contracts = Arc::new(PgContracts { database: database.clone(), chain_id });
+        let derived = Arc::new(PgDerived { database: database.for_deriving(), chain_id });
         let (turn, building) = <_>::default();
         let chain = Arc::new(Self { database, chain_id, contracts, turn, building });
         NetworkStore {
@@ -45,6 +46,7 @@ impl PgChain {
             contracts: chain.clone(),
             history: chain.clone(),
             tokens: chain.clone(),
+            derived,
             audit: chain,
         }
     }

@@ -4,11 +4,9 @@ use prism_domain::internal::{Contract, Emitters, Role};
 
 use crate::{
     Database,
-    sql::{ReadColumn, Result, query, quoted},
+    indexes::WantedIndex,
+    sql::{Result, quoted},
 };
-
-/// A plain index build holds up the whole network's writes, which is fine for a second or two.
-const QUICK_BUILD_BYTES: u64 = 200 << 20;
 
 /// The name of a column's look-up index or, with no column, of the primary key. The `$` keeps it
 /// apart from any event's table, and the hash keeps it short.
@@ -21,40 +19,24 @@ pub(super) fn index_name(table: &str, column: &str) -> String {
 pub(super) async fn build(database: &Database, contract: &Contract) -> Result<()> {
     let one_emitter =
         matches!(&contract.emitters, Emitters::Listed(addresses) if addresses.len() == 1);
-    let (mut quick, mut gentle) = (Vec::new(), Vec::new());
+    let mut indexes = Vec::new();
     for described in contract.tables() {
         let (table, columns) = (database.sql_name(&described), described.columns.iter());
-        let columns = columns.filter(|it| !one_emitter || it.role != Some(Role::Emitter));
-        for column in columns
-            .filter(|column| column.is_indexed)
-            .map(|column| &column.name)
-            .collect::<Vec<_>>()
+        for column in
+            columns.filter(|it| it.is_indexed && (!one_emitter || it.role != Some(Role::Emitter)))
         {
-            let name = index_name(&described.name, column);
-            let (qualified, name) = (database.in_events(&name), quoted(&name));
-            let state = query(
-                "SELECT pg_relation_size($1::regclass) AS bytes, (SELECT indisvalid FROM pg_index WHERE indexrelid = to_regclass($2)) AS valid",
+            let name = index_name(&described.name, &column.name);
+            let definition = format!(
+                "IF NOT EXISTS {} ON {table} ({}, block_number)",
+                quoted(&name),
+                quoted(&column.name)
             );
-            let state = state
-                .bind(&table)
-                .bind(&qualified)
-                .fetch_one(&mut *database.snapshot().await?)
-                .await?;
-            let definition =
-                format!("IF NOT EXISTS {name} ON {table} ({}, block_number)", quoted(column));
-            match state.read::<Option<bool>>("valid")? {
-                Some(true) => {}
-                None if state.read::<u64>("bytes")? < QUICK_BUILD_BYTES => {
-                    quick.push(format!("CREATE INDEX {definition}"))
-                }
-                _ => gentle.push((table.clone(), qualified, definition)),
-            }
+            indexes.push(WantedIndex {
+                table: table.clone(),
+                name: database.in_events(&name),
+                definition,
+            });
         }
     }
-    // These first, since the others may wait for as long as a backup takes.
-    database.build_in_parallel(quick).await?;
-    for (table, name, definition) in gentle {
-        database.build_concurrently(&table, &name, &definition).await?;
-    }
-    Ok(())
+    database.build_missing(indexes).await
 }

@@ -6,6 +6,7 @@ use std::{cell::Cell, collections::BTreeSet, path::Path};
 
 use estimate::Workload;
 use prism_domain::ChainId;
+use prism_infra_postgres::Layout;
 use prism_infra_rpc::{Findings, RpcSource};
 use start::Start;
 use trial::{Stored, Trial};
@@ -13,7 +14,7 @@ use trial::{Stored, Trial};
 use crate::{
     Prism,
     adapters::rpc_source,
-    config::{Config, Network},
+    config::{Config, Network, Stream},
     error::Error,
     on_reorg::CommandCallback,
     terminal::Terminal,
@@ -46,6 +47,18 @@ pub(super) async fn run(config: Config, prism: &Prism, terminal: &Terminal) -> R
     }
     let mut start = Start::default();
     report("database", start.open(&config).await);
+    for outcome in start.prepare_tables(&config).await? {
+        let warning = outcome.as_ref().ok().and_then(Layout::warning);
+        let outcome = outcome.map(|layout| layout.to_string()).map_err(Error::of_config);
+        if let Err(Error::Usage(message)) = &outcome {
+            refusal.get_or_insert(Error::Usage(message.clone()));
+        }
+        report("tables", outcome);
+        warning.iter().for_each(|it| terminal.say(format_args!("warning tables: {it}")));
+    }
+    for warning in config.streams.iter().flat_map(Stream::warnings) {
+        terminal.say(format_args!("warning streams: {warning}"));
+    }
     for network in &config.networks {
         let name = network.name.as_str();
         let (chain_id, stored) = start.progress.remove(&network.name).unzip();

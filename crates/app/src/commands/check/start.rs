@@ -8,14 +8,14 @@ use prism_domain::{
     ports::{ChainSource, StoreError},
 };
 use prism_engine::{ChainClaims, resolve};
-use prism_infra_postgres::Database;
+use prism_infra_postgres::{Database, Layout};
 use prism_private_postgres::PrivateServer;
 
 use super::trial::Stored;
 use crate::{
     config::{Config, Network},
     error::Error,
-    storage::{PRIVATE_HOME, Storage},
+    storage::{PRIVATE_HOME, Storage, TemporaryServer},
 };
 
 /// What `prism run` would find.
@@ -60,6 +60,31 @@ impl Start {
         }
         self.storage = Some(Storage { database, private });
         Ok(finding)
+    }
+
+    /// What PostgreSQL makes of each derived table. Until there is a private server, a temporary
+    /// one is asked.
+    pub(super) async fn prepare_tables(
+        &self,
+        config: &Config,
+    ) -> Result<Vec<Result<Layout, StoreError>>, Error> {
+        let Some(specs) = config.tables.as_ref().filter(|specs| !specs.is_empty()) else {
+            return Ok(Vec::new());
+        };
+        let mut temporary = None;
+        let database = match &self.storage {
+            Some(storage) => storage.database.clone(),
+            None if config.database_url.is_some() => return Ok(Vec::new()),
+            None => {
+                let url = &temporary.insert(TemporaryServer::start().await?).url;
+                Database::connect(url, &config.schema).await?
+            }
+        };
+        let (catalog, mut findings) = (config.catalog(), Vec::new());
+        for spec in specs {
+            findings.push(database.prepare(spec, &catalog).await);
+        }
+        Ok(findings)
     }
 
     /// A database that doesn't answer has had its own line.

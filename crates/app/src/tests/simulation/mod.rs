@@ -5,6 +5,7 @@
 //! the world and its moves; how they interleave with prism also depends on the machine's timing.
 
 mod clock;
+mod derived;
 mod fresh_index;
 mod instance;
 mod node;
@@ -89,7 +90,7 @@ impl World {
     async fn run(mut self) {
         self.take_turn().await;
         for _ in 0..self.rng.u32(MOVES) {
-            let happened = match self.rng.u8(..41) {
+            let happened = match self.rng.u8(..44) {
                 0..12 => self.node.move_chain(),
                 12..18 => self.node.misbehave(),
                 18..20 => self.node.heal(),
@@ -100,6 +101,8 @@ impl World {
                 31 => self.node.spread_rumour(),
                 32..38 => self.operator.add_to_config().await,
                 38 => self.operator.reload_all(),
+                39..41 => self.operator.redefine_tables().await,
+                41 => self.check_derived_against_their_source().await,
                 _ => self.check_that_readers_see_one_chain().await,
             };
             self.story.push(happened);
@@ -115,6 +118,7 @@ impl World {
         self.check_that_it_gets_there().await;
         self.check_finality().await;
         self.check_tables().await;
+        self.check_derived_against_the_chain().await;
         self.check_consumers().await;
         self.check_that_each_reorg_had_a_rival().await;
         if self.operator.start_before_additions.is_some() {

@@ -12,6 +12,7 @@ use prism_testkit::{SimChain, SimSink};
 use sqlx::{AssertSqlSafe, raw_sql};
 
 use super::{
+    derived::Definition,
     instance::Instance,
     node::Node,
     setup::{Setup, Stream},
@@ -58,7 +59,7 @@ impl Operator {
         mut rng: Rng,
     ) -> Self {
         db.cut_connections().await;
-        insist(&db, "DROP SCHEMA IF EXISTS public, events, fresh, fresh_events CASCADE; CREATE SCHEMA public").await;
+        insist(&db, "DROP SCHEMA IF EXISTS public, events, derived, fresh, fresh_events CASCADE; CREATE SCHEMA public").await;
         let database = Database::connect(&db.url.parse().unwrap(), "public").await.unwrap();
         database.migrate().await.unwrap();
         let sinks = Stream::ALL.map(|_| SimSink::new(2_500, rng.usize(1..5)));
@@ -165,6 +166,15 @@ impl Operator {
         self.kill(count).await;
         self.run();
         format!("{addition}, by a restart")
+    }
+
+    /// By a reload of one instance.
+    pub(super) async fn redefine_tables(&mut self) -> String {
+        self.assert_running().await;
+        self.setup.derived = Definition::any(&self.setup, &mut self.rng);
+        let config = self.yaml();
+        self.rng.choice(&mut self.instances).unwrap().reload(&config);
+        format!("the derived tables are now {:?}", self.setup.derived)
     }
 
     /// Gives every instance the newest config.

@@ -37,7 +37,7 @@ impl World {
     }
 
     /// The rows of every table, for the blocks up to `last`.
-    async fn expected(&self, last: u64) -> Tables {
+    pub(super) async fn expected(&self, last: u64) -> Tables {
         let (chain, setup) = (self.node.chain(), &self.operator.setup);
         let range = self.number("history_from").await.unwrap()..=last;
         let blocks = chain.blocks().iter().filter(|block| range.contains(&block.number));
@@ -269,7 +269,7 @@ impl World {
         self.db.text(&applied).await == "true"
     }
 
-    async fn be_patient(&mut self, since: Instant) {
+    pub(super) async fn be_patient(&mut self, since: Instant) {
         self.check_finality().await;
         if since.elapsed() > DEADLINE {
             let rows = |table| format!("(SELECT json_agg(t)::text FROM {table} t)");
@@ -280,6 +280,9 @@ impl World {
                 "stream_cursors",
                 "gaps",
                 "stream_debts",
+                "derived_tables",
+                "derived_builds",
+                "derived_sources",
             ]
             .map(rows);
             panic!(

@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use super::derived::Definition;
 use crate::tests::expected_events::{Kind, NFT_TABLE};
 
 const ETHER: u128 = 10u128.pow(18);
@@ -22,6 +23,8 @@ pub(super) struct Setup {
     /// In wei.
     pub threshold: u128,
     pub contracts: Vec<ContractSetup>,
+    /// `None` has no derived tables.
+    pub derived: Option<Definition>,
     pub replicas: usize,
     /// Whether the chain comes to have enough final blocks for `index: []` to leave them out.
     pub skips: bool,
@@ -88,7 +91,8 @@ impl Setup {
         }
         let entries = if events_only { 0 } else { rng.usize(1..8).min(ENTRIES.len()) };
         let skips = events_only && rng.bool();
-        Self {
+        let mut setup = Self {
+            derived: None,
             first,
             start: (rng.u8(..4) > 0).then(|| first + rng.u64(0..4)),
             index: ENTRIES[..entries].to_vec(),
@@ -102,7 +106,9 @@ impl Setup {
             // A skip trusts a full window of linked blocks, so no dead branch may be that long.
             window: if skips { rng.u64(24..30) } else { rng.u64(2..12) },
             integrity: if rng.bool() { "proof" } else { "standard" },
-        }
+        };
+        setup.derived = rng.bool().then(|| Definition::any(&setup, rng)).flatten();
+        setup
     }
 
     /// The built-in tables that are filled whole.
@@ -151,6 +157,7 @@ impl Setup {
         let contracts = Vec::from_iter(self.contracts.iter().map(ContractSetup::yaml)).join(", ");
         let mut include = self.streamed_tables();
         include.extend(self.contracts.iter().map(|it| it.kind.name()));
+        let derived = self.derived.as_ref().map(Definition::yaml).unwrap_or_default();
         let common = format!("type: sim, include: {include:?}");
         format!(
             "database: {{ url: '{database}&connect_timeout=600' }}
@@ -161,7 +168,8 @@ contracts: [{contracts}]
 streams:
   - {{ name: instant, sink: 0, notify_finalized: true, {common} }}
   - {{ name: finalized, sink: 1, delivery: finalized, {common} }}
-  - {{ name: latest, sink: 2, start_block: latest, type: sim, include: blocks }}"
+  - {{ name: latest, sink: 2, start_block: latest, type: sim, include: blocks }}
+{derived}"
         )
     }
 }

@@ -1,0 +1,92 @@
+//! What a derived table of balances costs.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use crate::{
+    Error, Result,
+    rig::{self, Rig, quantile},
+};
+
+const BALANCES: &str = "tables:
+  - name: balances
+    query: |
+      SELECT chain_id, block_number, token_address, to_address AS holder, amount FROM token_transfers WHERE standard = 'erc20'
+      UNION ALL
+      SELECT chain_id, block_number, token_address, from_address, -amount FROM token_transfers WHERE standard = 'erc20'
+    key: [token_address, holder]
+    columns: { balance: sum(amount), moves: count(*), last_moved: max(block_number) }
+    indexes: [[token_address, balance]]";
+const SAMPLES: u64 = 100;
+const REORG_DEPTH: u64 = 16;
+
+pub(crate) async fn measure(rig: &mut Rig, blocks: u64, runs: usize) -> Result {
+    let (mut times, mut shares) = (Vec::new(), Vec::new());
+    for _ in 0..runs {
+        rig.reset().await?;
+        let without = rig.index(blocks, "", "").await?.seconds;
+        rig.reset().await?;
+        let with = rig.index(blocks, "", BALANCES).await?.seconds;
+        times.push(with);
+        shares.push(100.0 * without / with);
+    }
+    let size = |pattern| {
+        format!(
+            "SELECT div(sum(pg_total_relation_size(oid)), 1000 * {blocks}) FROM pg_class WHERE relkind = 'r' AND relname ~ '{pattern}'"
+        )
+    };
+    let [lowest, share, highest] = [0.0, 0.5, 1.0].map(|at| quantile(shares.clone(), at));
+    println!(
+        "with balances: {:.2} s, {share:.0}% of the rate without ({lowest:.0} to {highest:.0}); {} kB a block of rows, and {} kB of journal",
+        quantile(times, 0.5),
+        rig.query("prism", &size("^balances.[0-9]+$")).await?,
+        rig.query("prism", &size("^balances.*journal$")).await?,
+    );
+    for stored in [blocks / 10, blocks] {
+        rig.reset().await?;
+        rig.index(stored, "", BALANCES).await?;
+        let rows = rig.query("prism", "SELECT count(*) FROM derived.balances").await?;
+        let delays = follow(rig, stored).await?;
+        let mut rollbacks = Vec::new();
+        for kept in (1..=SAMPLES / REORG_DEPTH).map(|times| stored + SAMPLES - times * REORG_DEPTH)
+        {
+            rollbacks.push(
+                rig::measure(rig.prism(&format!("rollback --network bench --to {kept} --yes")))
+                    .await?
+                    .seconds
+                    * 1e3,
+            );
+        }
+        let [p50, p99] = [0.5, 0.99].map(|at| quantile(delays.clone(), at));
+        println!(
+            "on {rows} balances: a block is derived p50 {p50:.0} ms, p99 {p99:.0} ms after it is stored; {REORG_DEPTH} blocks roll back in {:.0} ms",
+            quantile(rollbacks, 0.5)
+        );
+    }
+    Ok(())
+}
+
+/// The milliseconds from each new block's commit to that of its balances.
+async fn follow(rig: &mut Rig, stored: u64) -> Result<Vec<f64>> {
+    rig.configure(&format!("ws: {}", rig.node.ws_url), BALANCES)?;
+    let (_prism, mut delays) = (rig.prism("run").spawn()?, Vec::new());
+    sleep(Duration::from_secs(2)).await;
+    for number in stored + 1..=stored + SAMPLES {
+        rig.node.set_head(number).await?;
+        let delay = format!(
+            "SELECT 1000 * extract(epoch FROM pg_xact_commit_timestamp(d.xmin) - pg_xact_commit_timestamp(b.xmin))
+             FROM derived_builds d, blocks b WHERE block_number = {number} AND next_block > {number}"
+        );
+        let mut found = None;
+        for _ in 0..100 {
+            sleep(Duration::from_millis(120)).await;
+            found = rig.query("prism", &delay).await?.parse::<f64>().ok();
+            if found.is_some() {
+                break;
+            }
+        }
+        delays.push(found.ok_or_else(|| Error::Failed("the balances did not follow".into()))?);
+    }
+    Ok(delays)
+}

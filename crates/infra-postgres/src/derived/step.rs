@@ -1,0 +1,133 @@
+//! Taking in the next blocks: the query runs where it can't write, and holds no lock that a
+//! rollback needs.
+
+use std::ops::Range;
+
+use prism_domain::{
+    BlockNumber,
+    internal::{Advance, BuildId, Remaining},
+    ports::StoreError,
+};
+use sqlx::AssertSqlSafe;
+
+use super::{
+    PgDerived, QUERY_SETTINGS,
+    build::Build,
+    increment::{BY_KEY, Increment},
+};
+use crate::{
+    database::UNSYNCED,
+    sql::{ReadColumn, Result, Tx, int, query},
+};
+
+const MOST_ROWS: u64 = 500_000;
+const MOST_MEBIBYTES: u64 = 32;
+const READ_SETTINGS: &str = "SET LOCAL statement_timeout = '30s'; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL enable_seqscan = off";
+
+impl PgDerived {
+    pub(super) async fn step(&self, id: BuildId, most_blocks: u64) -> Result<Advance> {
+        let mut tx =
+            self.database.snapshot_with(&format!("{QUERY_SETTINGS}; {READ_SETTINGS}")).await?;
+        let nothing = |then| Ok(Advance::Made { blocks: 0, bytes: 0, then });
+        // One that a rollback failed on is of no use.
+        let build =
+            self.database.read_build(&mut tx, id).await?.filter(|it| !it.signature.is_empty());
+        let Some(build) = build else { return nothing(Remaining::Nothing) };
+        let Some(end) = self.database.end_of_sources(&mut tx, self.chain_id, &build.layout).await?
+        else {
+            return nothing(Remaining::Nothing);
+        };
+        let blocks = build.blocks.end..end.min(build.blocks.end.saturating_add(most_blocks));
+        let then = match blocks.end < end {
+            true => Remaining::Blocks,
+            false => self.after_the_blocks(&mut tx, &build, end).await?,
+        };
+        if blocks.is_empty() {
+            return nothing(then);
+        }
+        let count = blocks.end - blocks.start;
+        let message = match self.take_in(tx, &build, &blocks).await {
+            Ok(Some(bytes)) => return Ok(Advance::Made { blocks: count, bytes, then }),
+            Ok(None) if count > 1 => return Ok(Advance::TooMuch(count)),
+            Ok(None) => format!("the query gives over {MOST_ROWS} rows or {MOST_MEBIBYTES} MiB"),
+            Err(error) => error.lasting_message().map(str::to_owned).ok_or(error)?,
+        };
+        let message = match count {
+            1 => format!("block {}: {message}", blocks.start),
+            _ => format!("blocks {} to {}: {message}", blocks.start, blocks.end - 1),
+        };
+        let note = query(
+            "UPDATE derived_builds SET error = $3, is_stuck = $4 WHERE id = $1 AND turn = $2",
+        );
+        let note = note.bind(int(id.0)).bind(int(build.turn)).bind(&message).bind(count == 1);
+        self.database.execute_or_conflict(note).await?;
+        Ok(Advance::Failed { blocks: count, message })
+    }
+
+    /// For a build that reaches `end`, where its sources end.
+    async fn after_the_blocks(
+        &self,
+        tx: &mut Tx,
+        build: &Build,
+        end: BlockNumber,
+    ) -> Result<Remaining> {
+        if build.is_ready || (build.is_live && end <= build.blocks.start) {
+            return Ok(Remaining::Nothing);
+        }
+        if build.is_live {
+            return Ok(Remaining::Indexes);
+        }
+        // While a source is indexed afresh, readers are better off with what they have.
+        let select = query(
+            "SELECT coalesce(max(next_block), 0) FROM derived_builds b JOIN derived_layouts l ON l.id = b.layout
+             WHERE is_live AND chain_id = $1 AND name = $2 AND next_block > first_block",
+        );
+        let select = select.bind(int(self.chain_id.0)).bind(&build.layout.name);
+        let is_level = end >= select.fetch_one(&mut **tx).await?.read_at(0)?;
+        let checkpoints = self.database.checkpoints(tx, self.chain_id).await?;
+        let mut own = checkpoints
+            .iter()
+            .filter(|it| build.layout.sources.contracts.contains(it.contract.as_str()));
+        Ok(if is_level || own.all(|it| it.has_ended()) {
+            Remaining::Takeover
+        } else {
+            Remaining::Nothing
+        })
+    }
+
+    /// Returns the size of the query's rows; `None`, with nothing changed, if they are too many.
+    async fn take_in(
+        &self,
+        mut snapshot: Tx,
+        build: &Build,
+        blocks: &Range<BlockNumber>,
+    ) -> Result<Option<usize>> {
+        let inputs =
+            format!("{} LIMIT {MOST_ROWS} + 1", build.layout.select_inputs(self.chain_id, blocks));
+        let sizes = (0..build.layout.inputs.len())
+            .map(|at| format!("pg_column_size(array_agg(i{at}))::bigint"));
+        let select = format!(
+            "{} HAVING count(*) <= {MOST_ROWS} AND coalesce({}, 0) <= {MOST_MEBIBYTES} << 20",
+            Increment::select(build, &inputs),
+            Vec::from_iter(sizes).join(" + "),
+        );
+        let row = query(AssertSqlSafe(select)).fetch_optional(&mut *snapshot).await?;
+        drop(snapshot);
+        let Some(increment) = row.map(|row| Increment::read(&row)).transpose()? else {
+            return Ok(None);
+        };
+
+        let mut tx = self.database.write_with(&format!("{UNSYNCED}; {BY_KEY}")).await?;
+        let claim = query(
+            "UPDATE derived_builds SET next_block = $3, turn = turn + 1, error = NULL, is_stuck = false WHERE id = $1 AND turn = $2",
+        );
+        let claim = claim.bind(int(build.id.0)).bind(int(build.turn)).bind(int(blocks.end));
+        if claim.execute(&mut *tx).await?.rows_affected() == 0 {
+            return Err(StoreError::Conflict.into());
+        }
+        let bytes = increment.bytes();
+        increment.apply(&mut tx, build, blocks).await?;
+        tx.commit().await?;
+        Ok(Some(bytes))
+    }
+}
