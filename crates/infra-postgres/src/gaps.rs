@@ -119,6 +119,21 @@ pub(crate) async fn rewind(
     Ok(())
 }
 
+/// For a contract that is indexed afresh. The gaps that introduced its tables stay, with nothing to
+/// fill, since a stream whose sender has yet to include those owes them all.
+pub(crate) async fn start_afresh(tx: &mut Tx, chain_id: ChainId, contract: &str) -> Result<()> {
+    let close = query(
+        "WITH closed AS (
+             UPDATE gaps SET first_block = 0, unfilled_end = 0 WHERE (chain_id, name, of_contract) = ($1, $2, true) AND is_first
+         )
+         SELECT id FROM gaps WHERE (chain_id, name, of_contract) = ($1, $2, true) AND NOT is_first",
+    );
+    for row in close.bind(int(chain_id.0)).bind(contract).fetch_all(&mut **tx).await? {
+        forget(tx, chain_id, (contract, true), Some(GapId(row.read("id")?))).await?;
+    }
+    Ok(())
+}
+
 /// Forgets the gaps of a table or a contract whose rows are deleted, or only the one that is `only`.
 pub(crate) async fn forget(
     tx: &mut Tx,

@@ -147,3 +147,18 @@ async fn including_an_old_contract_sends_no_part_of_its_history() {
     }
     assert_eq!(blocks_sent(&story, 0), Vec::from_iter(0..=40));
 }
+
+#[tokio::test]
+async fn a_reindex_leaves_a_new_contract_owed_where_the_sender_does_not_know_it_yet() {
+    let mut story = Story::with(chain(30), "", &sections(String::new(), "include: blocks")).await;
+    story.settle().await;
+    let (older, newer) =
+        (story.relays.remove(0), sections(Any.config(""), "include: [blocks, Any]"));
+    story.reconfigure("", &newer).await;
+    story.relays = vec![older];
+    story.settle().await;
+    story.reindex(&newer).await;
+    story.settle().await;
+    story.restart().await;
+    assert_consumer_has(&mut story, Any.table()).await;
+}

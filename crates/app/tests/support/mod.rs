@@ -134,8 +134,14 @@ impl TestDatabase {
         };
         let all = tables.iter().map(select).collect::<Vec<_>>().join(" UNION ALL ");
         let rows = sqlx::query_as::<_, (String, String)>(AssertSqlSafe(all)).persistent(false);
-        let mut dump = Tables::default();
-        for (table, json) in rows.fetch_all(&self.pool).await.unwrap() {
+        // At a lower isolation, a partition that is attached while the query is planned is missed.
+        let begin = format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ; LOCK {} IN ACCESS SHARE MODE",
+            tables.join(", ")
+        );
+        let (mut tx, mut dump) =
+            (self.pool.begin_with(AssertSqlSafe(begin)).await.unwrap(), Tables::default());
+        for (table, json) in rows.fetch_all(&mut *tx).await.unwrap() {
             let row: BTreeMap<String, String> = serde_json::from_str(&json).unwrap();
             let tidy = |(column, value): (String, String)| {
                 (column, value.replace("\\x", "0x").replace("+00:00", "Z"))

@@ -137,7 +137,7 @@ impl Database {
         );
         let delete = delete.bind(int(chain_id.0)).bind(contract.as_str());
         delete.bind(Vec::from_iter(tables.iter().map(String::as_str))).execute(&mut **tx).await?;
-        gaps::forget(tx, chain_id, (contract.as_str(), true), None).await?;
+        gaps::start_afresh(tx, chain_id, contract.as_str()).await?;
         revise(tx, chain_id).await?;
 
         // A wrong hash that only this contract relied on must not outlive it.

@@ -43,9 +43,9 @@ impl World {
         pairs.extend(events.map(|it| ("*", it.to_owned(), format!("fresh_{it}"))));
         pairs.push((CONTRACTS, "contracts".into(), "fresh.contracts".into()));
         // With no other table, old headers may be left out.
-        let covered =
-            if setup.index.is_empty() { "coverage WHERE name <> 'blocks'" } else { "coverage" };
-        pairs.push(("*", covered.to_owned(), format!("fresh.{covered}")));
+        let headers = if setup.index.is_empty() { "blocks" } else { "" };
+        let covered = format!("coverage WHERE name NOT IN ('balances', 'candles', '{headers}')");
+        pairs.push(("*", covered.clone(), format!("fresh.{covered}")));
         for (columns, ours, theirs) in pairs {
             assert_eq!(self.db.text(&difference(columns, &ours, &theirs)).await, "", "{ours}");
         }

@@ -1,8 +1,9 @@
 //! The whole service, with all its loops running at once, in a world that a seed draws: a config,
 //! replicas, a provider with several backends, an operator, a failing database and unreliable brokers.
 //!
-//! `PRISM_SIM_SEEDS=300` runs that many seeds, and `PRISM_SIM_SEED=17` just that one. A seed fixes
-//! the world and its moves; how they interleave with prism also depends on the machine's timing.
+//! `PRISM_SIM_SEEDS=300` runs that many seeds, and `PRISM_SIM_SEED=17` just that one, or with
+//! both, those from it on. A seed fixes the world and its moves; how they interleave with prism also
+//! depends on the machine's timing.
 
 mod clock;
 mod derived;
@@ -39,8 +40,10 @@ const MOST_FAILURES: usize = 10;
 #[test]
 fn the_promises_hold_in_any_world() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = number("PRISM_SIM_SEED")
-        .map_or(0..number("PRISM_SIM_SEEDS").unwrap_or(QUICK_SEEDS), |seed| seed..seed + 1);
+    let seeds = match (number("PRISM_SIM_SEED"), number("PRISM_SIM_SEEDS")) {
+        (Some(first), count) => first..first + count.unwrap_or(1),
+        (None, count) => 0..count.unwrap_or(QUICK_SEEDS),
+    };
     let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
     let work = async || {
         let db = Arc::new(TestDatabase::new().await.with_cheap_logins().await);

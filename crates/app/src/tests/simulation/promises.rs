@@ -156,15 +156,19 @@ impl World {
                 (SELECT string_agg(block_number || ':' || encode(block_hash, 'hex'), ' ')
                  FROM (SELECT block_number, block_hash FROM blocks
                        UNION SELECT block_number, block_hash FROM event_blocks) AS stored
-                 WHERE block_number <= (SELECT finalized_block FROM networks)), '') || ' ' ||
-                coalesce((SELECT reason FROM network_conditions WHERE activity = 'halted'), '')
+                 WHERE block_number <= (SELECT finalized_block FROM networks)), '')
             FROM networks";
         let (stored, chain) = (self.db.text(stored).await, self.node.chain());
+        // A backend on a branch that died below the finalized block may halt it, until it has gone.
+        if !self.story.iter().any(|it| it.contains("a backend at")) {
+            let halt = "SELECT reason FROM network_conditions WHERE activity = 'halted'";
+            assert_eq!(self.db.text(halt).await, "");
+        }
         let mut words = stored.split_whitespace();
         let finalized = words.next().unwrap().parse::<u64>().ok();
         assert!(finalized <= chain.finalized, "{finalized:?} is called final too soon");
         let in_tables = words.map(|word| {
-            let (number, hash) = word.split_once(':').unwrap_or_else(|| panic!("halted: {stored}"));
+            let (number, hash) = word.split_once(':').unwrap();
             ("the tables", number.parse::<u64>().unwrap(), hash.parse::<B256>().unwrap())
         });
         let at_consumers = Stream::ALL.into_iter().flat_map(|stream| {
