@@ -104,7 +104,7 @@ impl Rig {
     /// Indexes up to block `end`, which becomes the head.
     pub(crate) async fn index(&mut self, end: u64, settings: &str, sections: &str) -> Result<Cost> {
         self.node.set_head(end).await?;
-        self.configure(&format!("end_block: {end}, {settings}"), sections)?;
+        self.configure(&format!("end_block: {end}, read_tokens: false, {settings}"), sections)?;
         measure(self.prism("run")).await
     }
 

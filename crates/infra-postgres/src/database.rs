@@ -22,14 +22,17 @@ pub(crate) const WRITE_SETTINGS: &str =
     "SET LOCAL lock_timeout = '15s'; SET LOCAL enable_seqscan = off";
 pub(crate) const UNSYNCED: &str = "SET LOCAL synchronous_commit = off";
 const MAX_CONNECTIONS: u32 = 16;
-const DERIVING_CONNECTIONS: u32 = 8;
+const DERIVING_CONNECTIONS: u32 = 4;
+const QUERYING_CONNECTIONS: u32 = 8;
 
 /// A PostgreSQL schema that holds, or is to hold, prism's tables. Clones share a pool.
 #[derive(Debug, Clone)]
 pub struct Database {
     pool: PgPool,
-    /// For derived tables, so that their queries take no connection from ingestion.
+    /// For derived tables, so that they take no connection from ingestion.
     deriving_pool: PgPool,
+    /// For their queries, which may be slow, and which go on while rows are merged.
+    querying_pool: PgPool,
     pub(crate) schema: Arc<str>,
     /// The server's settings that would cut prism's work short.
     time_limits: &'static [&'static str],
@@ -56,11 +59,13 @@ impl Database {
             .acquire_timeout(server.timeout)
             .connect_lazy_with(server.options);
         let deriving_pool = sibling(&pool, DERIVING_CONNECTIONS);
+        let querying_pool = sibling(&pool, QUERYING_CONNECTIONS);
         let random = getrandom::u64().map_err(|error| StoreError::Refused(error.to_string()))?;
         let (schema, instance) = (schema.into(), InstanceId(random >> 1));
         Ok(Self {
             pool,
             deriving_pool,
+            querying_pool,
             schema,
             time_limits,
             read_settings: "",
@@ -85,6 +90,10 @@ impl Database {
 
     pub(crate) fn for_deriving(&self) -> Self {
         Self { pool: self.deriving_pool.clone(), ..self.clone() }
+    }
+
+    pub(crate) fn for_querying(&self) -> Self {
+        Self { pool: self.querying_pool.clone(), ..self.clone() }
     }
 
     pub(crate) fn under(&self, lease: Lease) -> Self {

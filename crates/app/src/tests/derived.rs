@@ -117,7 +117,7 @@ async fn readers_keep_the_old_table_and_their_views_until_the_new_one_has_caught
         .await
         .unwrap();
     for (build, _) in derived.builds().await.unwrap() {
-        derived.advance(build, 20).await.unwrap();
+        derived.advance(build, 2).await.unwrap();
     }
     assert_eq!(
         (story.db.text("TABLE mine").await, story.covers("total").await),

@@ -59,7 +59,7 @@ pub trait DerivedTables: Send + Sync {
     /// those that are to be advanced, each with its table's name.
     async fn builds(&self) -> Result<Vec<(BuildId, String)>, StoreError>;
 
-    /// Takes in at most this many blocks. A conflict if a rollback came between.
+    /// Takes a few steps, each of at most this many blocks. A conflict if a rollback came between.
     async fn advance(&self, build: BuildId, blocks: u64) -> Result<Advance, StoreError>;
 
     /// Indexes a build that has caught up, and gives it to readers if it can.

@@ -10,7 +10,7 @@ use prism_domain::{
 use tokio::time::{Instant, sleep, timeout};
 
 use super::NetworkTask;
-use crate::{Backoff, Complaints};
+use crate::{Backoff, Complaints, Progress};
 
 /// For what no commit announces: a new definition, or a change to a source's history.
 const POLL: Duration = Duration::from_secs(1);
@@ -36,6 +36,12 @@ impl Stride {
     fn after_failure(&mut self, blocks: u64) {
         self.0 = (blocks / 4).max(1);
     }
+}
+
+/// A follower that has yet to say anything waits with no reason.
+fn may_be_backfilling(progress: &Progress) -> bool {
+    let condition = progress.condition();
+    condition.activity == Activity::Backfilling || condition == Activity::Waiting.into()
 }
 
 impl NetworkTask {
@@ -126,12 +132,10 @@ impl NetworkTask {
                     continue;
                 }
             };
-            let is_backfilling =
-                || self.progress.borrow().condition().activity == Activity::Backfilling;
             let pause = match then {
                 Remaining::Blocks => continue,
                 Remaining::Nothing => POLL,
-                Remaining::Indexes if is_backfilling() => SOON * 4,
+                Remaining::Indexes if may_be_backfilling(&self.progress.borrow()) => SOON * 2,
                 Remaining::Indexes | Remaining::Takeover => {
                     // The store records a failure.
                     if Instant::now() >= next_finish {

@@ -17,17 +17,22 @@ use super::{
 };
 use crate::{
     database::UNSYNCED,
-    sql::{ReadColumn, Result, Tx, int, query},
+    sql::{Error, ReadColumn, Result, Tx, int, query},
 };
 
+/// In one snapshot.
+const MOST_STEPS: u64 = 8;
 const MOST_ROWS: u64 = 500_000;
 const MOST_MEBIBYTES: u64 = 32;
 const READ_SETTINGS: &str = "SET LOCAL statement_timeout = '30s'; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL enable_seqscan = off";
 
 impl PgDerived {
     pub(super) async fn step(&self, id: BuildId, most_blocks: u64) -> Result<Advance> {
-        let mut tx =
-            self.database.snapshot_with(&format!("{QUERY_SETTINGS}; {READ_SETTINGS}")).await?;
+        let mut tx = self
+            .database
+            .for_querying()
+            .snapshot_with(&format!("{QUERY_SETTINGS}; {READ_SETTINGS}"))
+            .await?;
         let nothing = |then| Ok(Advance::Made { blocks: 0, bytes: 0, then });
         // One that a rollback failed on is of no use.
         let build =
@@ -37,20 +42,54 @@ impl PgDerived {
         else {
             return nothing(Remaining::Nothing);
         };
-        let blocks = build.blocks.end..end.min(build.blocks.end.saturating_add(most_blocks));
-        let then = match blocks.end < end {
+        let stop = end.min(build.blocks.end.saturating_add(most_blocks.saturating_mul(MOST_STEPS)));
+        let then = match stop < end {
             true => Remaining::Blocks,
             false => self.after_the_blocks(&mut tx, &build, end).await?,
         };
+        let step_from = |first: BlockNumber| first..stop.min(first.saturating_add(most_blocks));
+        let (mut blocks, mut turn, mut bytes) = (step_from(build.blocks.end), build.turn, 0);
         if blocks.is_empty() {
             return nothing(then);
         }
+        let mut increment = self.read(&mut tx, &build, &blocks).await;
+        let failure = loop {
+            let current = match increment {
+                Ok(Some(current)) => current,
+                Ok(None) => break None,
+                Err(error) => break Some(error),
+            };
+            let (size, next) = (current.bytes(), step_from(blocks.end));
+            // The next step is read meanwhile. Each turn vouches for the snapshot in which it was.
+            let merged;
+            (merged, increment) = tokio::join!(self.merge(&build, turn, &blocks, current), async {
+                if next.is_empty() { Ok(None) } else { self.read(&mut tx, &build, &next).await }
+            });
+            if let Err(error) = merged {
+                break Some(error);
+            }
+            (blocks, turn, bytes) = (next, turn + 1, bytes + size);
+            if blocks.is_empty() {
+                return Ok(Advance::Made { blocks: stop - build.blocks.end, bytes, then });
+            }
+        };
+        drop(tx);
+        self.fail(id, turn, blocks, failure).await
+    }
+
+    /// With no `error`, the blocks have too many rows.
+    async fn fail(
+        &self,
+        id: BuildId,
+        turn: u64,
+        blocks: Range<BlockNumber>,
+        error: Option<Error>,
+    ) -> Result<Advance> {
         let count = blocks.end - blocks.start;
-        let message = match self.take_in(tx, &build, &blocks).await {
-            Ok(Some(bytes)) => return Ok(Advance::Made { blocks: count, bytes, then }),
-            Ok(None) if count > 1 => return Ok(Advance::TooMuch(count)),
-            Ok(None) => format!("the query gives over {MOST_ROWS} rows or {MOST_MEBIBYTES} MiB"),
-            Err(error) => error.lasting_message().map(str::to_owned).ok_or(error)?,
+        let message = match error {
+            None if count > 1 => return Ok(Advance::TooMuch(count)),
+            None => format!("the query gives over {MOST_ROWS} rows or {MOST_MEBIBYTES} MiB"),
+            Some(error) => error.lasting_message().map(str::to_owned).ok_or(error)?,
         };
         let message = match count {
             1 => format!("block {}: {message}", blocks.start),
@@ -59,7 +98,7 @@ impl PgDerived {
         let note = query(
             "UPDATE derived_builds SET error = $3, is_stuck = $4 WHERE id = $1 AND turn = $2",
         );
-        let note = note.bind(int(id.0)).bind(int(build.turn)).bind(&message).bind(count == 1);
+        let note = note.bind(int(id.0)).bind(int(turn)).bind(&message).bind(count == 1);
         self.database.execute_or_conflict(note).await?;
         Ok(Advance::Failed { blocks: count, message })
     }
@@ -95,13 +134,13 @@ impl PgDerived {
         })
     }
 
-    /// Returns the size of the query's rows; `None`, with nothing changed, if they are too many.
-    async fn take_in(
+    /// `None` if `blocks` have too many rows.
+    async fn read(
         &self,
-        mut snapshot: Tx,
+        snapshot: &mut Tx,
         build: &Build,
         blocks: &Range<BlockNumber>,
-    ) -> Result<Option<usize>> {
+    ) -> Result<Option<Increment>> {
         let inputs =
             format!("{} LIMIT {MOST_ROWS} + 1", build.layout.select_inputs(self.chain_id, blocks));
         let sizes = (0..build.layout.inputs.len())
@@ -111,23 +150,27 @@ impl PgDerived {
             Increment::select(build, &inputs),
             Vec::from_iter(sizes).join(" + "),
         );
-        let row = query(AssertSqlSafe(select)).fetch_optional(&mut *snapshot).await?;
-        drop(snapshot);
-        let Some(increment) = row.map(|row| Increment::read(&row)).transpose()? else {
-            return Ok(None);
-        };
+        let row = query(AssertSqlSafe(select)).fetch_optional(&mut **snapshot).await?;
+        row.map(|row| Increment::read(&row)).transpose()
+    }
 
+    /// A conflict unless the build is still at `turn`.
+    async fn merge(
+        &self,
+        build: &Build,
+        turn: u64,
+        blocks: &Range<BlockNumber>,
+        increment: Increment,
+    ) -> Result<()> {
         let mut tx = self.database.write_with(&format!("{UNSYNCED}; {BY_KEY}")).await?;
         let claim = query(
             "UPDATE derived_builds SET next_block = $3, turn = turn + 1, error = NULL, is_stuck = false WHERE id = $1 AND turn = $2",
         );
-        let claim = claim.bind(int(build.id.0)).bind(int(build.turn)).bind(int(blocks.end));
+        let claim = claim.bind(int(build.id.0)).bind(int(turn)).bind(int(blocks.end));
         if claim.execute(&mut *tx).await?.rows_affected() == 0 {
             return Err(StoreError::Conflict.into());
         }
-        let bytes = increment.bytes();
         increment.apply(&mut tx, build, blocks).await?;
-        tx.commit().await?;
-        Ok(Some(bytes))
+        Ok(tx.commit().await?)
     }
 }
