@@ -28,7 +28,7 @@ pub use self::{
     leases::{Keeper, Tenure},
     network::{ChainClaims, NetworkTask, StartError, register, registration, resolve},
     network_metrics::NetworkMetrics,
-    pacing::{Backoff, Complaints, Pace, patiently},
+    pacing::{Backoff, Complaints, Pace, RightOfWay, patiently},
     progress::{ContractProgress, HistoryProgress, Progress},
     relay::{Relay, RelayTask},
     settings::NetworkSettings,

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
@@ -78,6 +81,27 @@ impl Setbacks {
         self.count += 1;
         let wasted = if self.count > FREE_SETBACKS { fetches } else { 0 };
         self.backoff.pause().max(FETCH_PRICE.saturating_mul(wasted).min(LONGEST_SETBACK))
+    }
+}
+
+/// Lets a new block go before history, with which it shares the processor and the database.
+#[derive(Clone, Default)]
+pub struct RightOfWay(watch::Sender<Option<Instant>>);
+
+impl RightOfWay {
+    /// About as long as storing a block and sending it takes.
+    const TERM: Duration = Duration::from_millis(40);
+
+    pub(crate) fn claim(&self) {
+        self.0.send_replace(Some(Instant::now() + Self::TERM));
+    }
+
+    /// For two claims at most, so that history moves on the fastest chain too.
+    pub(crate) async fn give_way(&self) {
+        for _ in 0..2 {
+            let Some(end) = self.0.borrow().filter(|end| *end > Instant::now()) else { return };
+            sleep_until(end).await;
+        }
     }
 }
 

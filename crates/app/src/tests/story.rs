@@ -298,8 +298,8 @@ pub(super) async fn boot(
     let metrics = Arc::new(NetworkMetrics::new(&spec.name));
     let backfill = Backfill::new(network, source.clone(), store.clone(), metrics.clone());
     let history = (
-        TableHistory::new(network, source.clone(), store.clone(), metrics.clone()),
-        EventHistory::new(source.clone(), store.clone(), metrics.clone()),
+        TableHistory::new(network, source.clone(), store.clone(), metrics.clone(), <_>::default()),
+        EventHistory::new(source.clone(), store.clone(), metrics.clone(), <_>::default()),
     );
     let relays = config.streams.iter().map(|stream| {
         let (subscription, outbox) =
@@ -321,6 +321,7 @@ pub(super) async fn boot(
         callbacks,
         metrics,
         committed: <_>::default(),
+        right_of_way: <_>::default(),
     };
     (source, Follower::new(network, &spec, wiring), backfill, history, relays.collect())
 }

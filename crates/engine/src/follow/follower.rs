@@ -21,8 +21,8 @@ use super::{
     finality::{FinalityWatch, Refresh},
 };
 use crate::{
-    BatchLimits, BatchService, NetworkMetrics, NetworkSettings, Pace, contracts::Writer,
-    progress::failure_condition,
+    BatchLimits, BatchService, NetworkMetrics, NetworkSettings, Pace, RightOfWay,
+    contracts::Writer, progress::failure_condition,
 };
 
 /// How long a backfill goes on without asking for the head again.
@@ -47,6 +47,7 @@ pub struct Wiring {
     pub metrics: Arc<NetworkMetrics>,
     /// Signalled as soon as blocks are committed.
     pub committed: tokio::sync::watch::Sender<()>,
+    pub right_of_way: RightOfWay,
 }
 
 pub struct Follower {
@@ -63,6 +64,7 @@ pub struct Follower {
     inbox: Arc<Inbox>,
     callbacks: Callbacks,
     metrics: Arc<NetworkMetrics>,
+    right_of_way: RightOfWay,
     made_from: (Demands, NetworkSettings, Wiring),
 
     /// That of the definitions which it goes by.
@@ -98,7 +100,7 @@ impl Follower {
         wiring: Wiring,
     ) -> Self {
         let made_from = (demands, network.clone(), wiring.clone());
-        let Wiring { source, store, inbox, callbacks, metrics, committed } = wiring;
+        let Wiring { source, store, inbox, callbacks, metrics, committed, right_of_way } = wiring;
         // Contracts' rows depend on the checkpoints that the write before left.
         let mut limits = BatchLimits::default();
         if demands.kept.logs {
@@ -133,6 +135,7 @@ impl Follower {
             inbox,
             callbacks,
             metrics,
+            right_of_way,
             made_from,
             revision: None,
             position: None,
@@ -331,6 +334,7 @@ impl Follower {
         let head = self.polling.head(&*self.source).await?;
         if position.head != Some(head.number) {
             self.head_moved_at = Instant::now();
+            self.right_of_way.claim();
             self.store.head.note_head(head.number).await?;
             self.position.insert(*position).head = Some(head.number);
         }
@@ -369,6 +373,9 @@ impl Follower {
                 },
             };
             self.checking_since = Instant::now();
+            if number == last {
+                self.right_of_way.claim();
+            }
             match self.coordinator.admit(&block.header).await? {
                 Verdict::Agrees => self.batch.push(block),
                 verdict => return Ok(verdict),

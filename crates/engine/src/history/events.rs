@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Setback;
 use crate::{
-    Fetched, NetworkMetrics, Span,
+    Fetched, NetworkMetrics, RightOfWay, Span,
     contracts::{Ancestors, ChildCache},
     fetch_batch,
 };
@@ -49,6 +49,7 @@ pub struct EventHistory {
     source: Arc<dyn ChainSource>,
     store: NetworkStore,
     metrics: Arc<NetworkMetrics>,
+    right_of_way: RightOfWay,
     /// A restore, which takes a new epoch, can give a gap's id to another.
     epoch: Epoch,
     gaps: BTreeMap<GapId, GapState>,
@@ -61,9 +62,10 @@ impl EventHistory {
         source: Arc<dyn ChainSource>,
         store: NetworkStore,
         metrics: Arc<NetworkMetrics>,
+        right_of_way: RightOfWay,
     ) -> Self {
         let (epoch, gaps, children, ancestors) = <_>::default();
-        Self { source, store, metrics, epoch, gaps, children, ancestors }
+        Self { source, store, metrics, right_of_way, epoch, gaps, children, ancestors }
     }
 
     pub fn trouble(&self) -> Option<Condition> {
@@ -185,6 +187,7 @@ impl EventHistory {
             batch.start_at(*range.start());
             batch.end_at(*range.end());
             end = *range.start();
+            self.right_of_way.give_way().await;
             fetches.push_back(AbortOnDropHandle::new(tokio::spawn(async move {
                 (fetch_pages(&*source, batch, position).await, range)
             })));
@@ -205,6 +208,7 @@ impl EventHistory {
             }
             for Fetched { batch, .. } in pages.iter().rev() {
                 self.ancestors.tie(batch, &position, &*self.source, &self.store).await?;
+                self.right_of_way.give_way().await;
                 self.store.history.fill_events(batch).await?;
                 self.metrics.events(batch);
             }

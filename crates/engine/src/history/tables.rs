@@ -14,10 +14,10 @@ use prism_domain::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Setback;
-use crate::{NetworkMetrics, NetworkSettings};
+use crate::{NetworkMetrics, NetworkSettings, RightOfWay};
 
 /// Pages are sized for this weight. New blocks wait while a page's accounts are counted.
-const PAGE_BYTES: usize = 2 << 20;
+const PAGE_BYTES: usize = 1 << 20;
 const FIRST_PAGE: u64 = 4;
 const LONGEST_PAGE: u64 = 2_000;
 /// Few, so that an endpoint with a rate limit has calls to spare for new blocks.
@@ -28,6 +28,7 @@ pub struct TableHistory {
     source: Arc<dyn ChainSource>,
     store: NetworkStore,
     metrics: Arc<NetworkMetrics>,
+    right_of_way: RightOfWay,
     page: u64,
     setback: Setback,
 }
@@ -38,9 +39,10 @@ impl TableHistory {
         source: Arc<dyn ChainSource>,
         store: NetworkStore,
         metrics: Arc<NetworkMetrics>,
+        right_of_way: RightOfWay,
     ) -> Self {
         let (finality, setback) = (network.finality, Setback::default());
-        Self { finality, source, store, metrics, page: FIRST_PAGE, setback }
+        Self { finality, source, store, metrics, right_of_way, page: FIRST_PAGE, setback }
     }
 
     pub fn trouble(&self) -> Option<Condition> {
@@ -92,6 +94,7 @@ impl TableHistory {
         let (count, weight) = (blocks.len(), blocks.iter().map(BlockRows::weight).sum::<usize>());
         let segment = Segment::link(blocks).ok_or(StoreError::Conflict)?;
         self.check_finality(&segment, position).await?;
+        self.right_of_way.give_way().await;
         self.store.history.fill_tables(&segment, gaps, position).await?;
         self.metrics.blocks(&segment, index, filled());
         let fitting = (count * PAGE_BYTES / weight) as u64;
@@ -110,7 +113,9 @@ impl TableHistory {
         let fetch = |number| {
             let (source, index) = (self.source.clone(), index.clone());
             let request = BlockRequest { number, with_transfers, is_history: true };
+            let right_of_way = self.right_of_way.clone();
             AbortOnDropHandle::new(tokio::spawn(async move {
+                right_of_way.give_way().await;
                 Ok(index.select(source.requested_block(request).await?, BlockNeeds::default()))
             }))
         };

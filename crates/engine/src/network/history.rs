@@ -8,7 +8,7 @@ use prism_domain::internal::{
 use tokio::time::{sleep, timeout};
 
 use super::{NetworkTask, may_fill};
-use crate::{EventHistory, HistoryProgress, Progress, TableHistory};
+use crate::{EventHistory, HistoryProgress, Progress, RightOfWay, TableHistory};
 
 /// How soon a gap that waits is looked at again.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -36,12 +36,21 @@ impl NetworkTask {
     }
 
     /// Two loops, so that trouble with one kind of request doesn't slow the other down.
-    pub(super) async fn fill_history(&self, spec: &NetworkSpec) -> Infallible {
+    pub(super) async fn fill_history(
+        &self,
+        spec: &NetworkSpec,
+        right_of_way: &RightOfWay,
+    ) -> Infallible {
         let (network, source, metrics) = (&self.network, &self.source, &self.metrics);
         let store = self.store.chain(spec.chain_id);
         let of_tables = async {
-            let mut tables =
-                TableHistory::new(network, source.clone(), store.clone(), metrics.clone());
+            let mut tables = TableHistory::new(
+                network,
+                source.clone(),
+                store.clone(),
+                metrics.clone(),
+                right_of_way.clone(),
+            );
             loop {
                 let coverage = self.await_gaps(&store, Filler::Tables).await;
                 // The follower's overlapping writes would lose to these, and new blocks come first.
@@ -51,7 +60,12 @@ impl NetworkTask {
             }
         };
         let of_events = async {
-            let mut events = EventHistory::new(source.clone(), store.clone(), metrics.clone());
+            let mut events = EventHistory::new(
+                source.clone(),
+                store.clone(),
+                metrics.clone(),
+                right_of_way.clone(),
+            );
             loop {
                 let has_tried = events.step(&self.await_gaps(&store, Filler::Events).await).await;
                 self.end_step(Filler::Events, events.trouble(), has_tried).await;

@@ -22,7 +22,7 @@ use tokio::{
 pub use self::registration::{ChainClaims, StartError, register, registration, resolve};
 use crate::{
     Backfill, Backoff, Callbacks, Follower, Inbox, NetworkMetrics, NetworkSettings, Pace, Progress,
-    Tenure, Wiring, follow::supervise, pacing::Setbacks, progress::failure_condition,
+    RightOfWay, Tenure, Wiring, follow::supervise, pacing::Setbacks, progress::failure_condition,
 };
 
 /// How often the condition is stored again, which shows that the process is alive.
@@ -141,13 +141,14 @@ impl NetworkTask {
         {
             tracing::warn!(network = %spec.name, "on this chain, `native_transfers` misses {missed}");
         }
+        let right_of_way = RightOfWay::default();
         let listen = |source| supervise(source, &inbox, self.progress.subscribe());
         let signals = join_all(self.signals.iter().map(Arc::as_ref).map(listen));
         tokio::join!(
-            self.follow(&spec, inbox.clone()),
+            self.follow(&spec, inbox.clone(), &right_of_way),
             signals,
             self.backfill(&spec),
-            self.fill_history(&spec),
+            self.fill_history(&spec, &right_of_way),
             self.read_tokens(&spec)
         )
         .0
@@ -197,7 +198,12 @@ impl NetworkTask {
         }
     }
 
-    async fn follow(&self, spec: &NetworkSpec, inbox: Arc<Inbox>) -> Infallible {
+    async fn follow(
+        &self,
+        spec: &NetworkSpec,
+        inbox: Arc<Inbox>,
+        right_of_way: &RightOfWay,
+    ) -> Infallible {
         let wiring = Wiring {
             source: self.source.clone(),
             store: self.store.chain(spec.chain_id),
@@ -205,6 +211,7 @@ impl NetworkTask {
             callbacks: self.callbacks.clone(),
             metrics: self.metrics.clone(),
             committed: self.committed.clone(),
+            right_of_way: right_of_way.clone(),
         };
         let (mut follower, mut setbacks) =
             (Follower::new(&self.network, spec, wiring), Setbacks::default());
@@ -231,6 +238,7 @@ impl NetworkTask {
                 sleep(pause).await;
             } else if timeout(pause, inbox.woken()).await.is_ok() {
                 polling.signalled();
+                right_of_way.claim();
             }
         }
     }
