@@ -109,7 +109,8 @@ async fn an_upgraded_database_is_the_earliest_store_and_keeps_its_ids() {
              ALTER TABLE store_identity DROP name, DROP fingerprint;
              ALTER TABLE stream_cursors DROP store_from, DROP last_gap;
              DROP TABLE event_tables, table_starts, definitions, gaps, gap_emitters, stream_debts, native_transfers,
-                 tokens, unread_tokens, token_searches, refused_messages, dead_letters, address_replays CASCADE;
+                 tokens, unread_tokens, token_searches, refused_messages, dead_letters, address_replays,
+                 derived_layouts, derived_tables, derived_builds CASCADE;
              ALTER TABLE networks DROP history_from, DROP configured_start, DROP configs, DROP revision;
              ALTER TABLE contracts DROP generation, DROP wanted_by, DROP retired;
              ALTER TABLE reorgs DROP store;
