@@ -21,6 +21,7 @@ mod builder;
 mod cli;
 mod commands;
 mod config;
+mod definitions;
 mod display;
 mod entry;
 mod error;

@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{config::Config, error::Error, service::Definitions, status::Report};
+use crate::{config::Config, definitions::Definitions, error::Error, status::Report};
 
 const USUAL_ADDRESS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 3000);
 const QUERY_CONNECTIONS: u32 = 6;

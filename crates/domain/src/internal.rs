@@ -10,12 +10,10 @@ pub use crate::{
         Emitters, EventChoice, EventDefinition, Factory, GapPart, Generation, LogKey,
         MAX_FILTER_ADDRESSES, Parameter, SafeDistance,
     },
-    coverage::{
-        ContractPlan, Coverage, Gap, GapId, Lack, NetworkPlan, NewGap, Registration, plan_contract,
-        plan_network,
-    },
+    coverage::{ContractPlan, Coverage, NetworkPlan, Registration, plan_contract, plan_network},
     derived::*,
     finality::{Finality, FinalityOutcome, FinalityTracker, first_to_confirm, unanchored},
+    gap::{Gap, GapId, Lack, NewGap},
     model::{
         AccountActivity, Activity, Condition, ConfiguredStart, IndexSettings, NativeTransfer,
         NetworkSpec, NetworkStatus, ReorgSummary, Segment, StoredNetwork, StoredToken, Token,
@@ -28,8 +26,9 @@ pub use crate::{
     reorg::{finalized_after, plan_restore, plan_rollback},
     roster::{Attendance, Duty, Instance, InstanceId, Lease, Roster},
     stream::{
-        AddressSet, Composer, Cursor, Delivery, Filter, Ready, Selection, StoreIdentity, StoreName,
-        StoredBlock, StreamStart, StreamStatus, Subscription, Test, Watchlists, format_time,
+        AddressSet, Composer, Cursor, Debt, Delivery, Filter, Owed, Ready, Selection,
+        StoreIdentity, StoreName, StoredBlock, StreamStart, StreamStatus, Subscription, Test,
+        Watchlists, format_time,
     },
     suggest::suggest,
 };

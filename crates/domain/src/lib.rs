@@ -12,6 +12,7 @@ mod contract;
 mod coverage;
 mod derived;
 mod finality;
+mod gap;
 #[doc(hidden)]
 pub mod internal;
 mod model;

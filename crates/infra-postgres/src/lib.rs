@@ -19,6 +19,7 @@ mod locks;
 mod migrate;
 mod networks;
 mod outbox;
+mod precedence;
 mod preflight;
 mod queries;
 mod registration;

@@ -1,6 +1,5 @@
 //! Running every network and stream, until there is reason to stop.
 
-mod derived;
 mod reload;
 mod tasks;
 
@@ -12,7 +11,6 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use derived::Definitions;
 use futures_util::{
     Stream, StreamExt,
     future::{join_all, select_all},
@@ -32,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Prism,
     config::Config,
+    definitions::Definitions,
     display::display,
     error::Error,
     monitor::{self, ApiServer},

@@ -6,9 +6,10 @@ use prism_domain::internal::{NetworkRegistry, StoredNetwork};
 use prism_engine::{NetworkTask, registration, resolve};
 use tokio::time::timeout;
 
-use super::{Definitions, FAREWELL, Service, Tasks};
+use super::{FAREWELL, Service, Tasks};
 use crate::{
     config::Config,
+    definitions::Definitions,
     error::Error,
     monitor::{self, ApiServer},
     storage::retry,

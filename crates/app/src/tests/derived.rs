@@ -12,7 +12,7 @@ use super::{
     expected_events::Kind,
     story::{Story, chain},
 };
-use crate::{config::Config, service::Definitions};
+use crate::{config::Config, definitions::Definitions};
 
 /// It has every aggregate, a key that may be NULL, and values that may be.
 const PAYEES: &str = "{ name: payees, key: [to_address, success],

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, ops::Range};
 
-use super::{Lack, NewGap};
 use crate::{
-    Address, BlockNumber, Checkpoint, Contract, Emitters, StoredNetwork, contract::Additions,
+    Address, BlockNumber, Checkpoint, Contract, Emitters, Lack, NewGap, StoredNetwork,
+    contract::Additions,
 };
 
 /// A contract as it is to be stored.

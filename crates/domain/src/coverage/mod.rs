@@ -1,14 +1,12 @@
 //! What a network's tables hold, what they lack, and what a config adds to that.
 
 mod contract_plan;
-mod gap;
 mod network_plan;
 
 pub use contract_plan::{ContractPlan, plan_contract};
-pub use gap::{Gap, GapId, Lack, NewGap};
 pub use network_plan::{NetworkPlan, Registration, plan_network};
 
-use crate::{BlockNumber, Checkpoint, StoredNetwork};
+use crate::{BlockNumber, Checkpoint, Gap, Lack, StoredNetwork};
 
 /// One snapshot of a network's bookkeeping.
 #[derive(Debug, Clone)]

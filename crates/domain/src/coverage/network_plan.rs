@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Lack, NewGap};
-use crate::{BlockNumber, ConfiguredStart, Contract, IndexSettings, NetworkSpec, StoredNetwork};
+use crate::{
+    BlockNumber, ConfiguredStart, Contract, IndexSettings, Lack, NetworkSpec, NewGap, StoredNetwork,
+};
 
 const BLOCKS: &str = "blocks";
 const LARGE_TRANSFERS: &str = "large_transfers";

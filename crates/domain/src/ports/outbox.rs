@@ -4,8 +4,8 @@ use async_trait::async_trait;
 
 use super::StoreError;
 use crate::{
-    Address, BlockNumber, BlockRef, ChainId, Cursor, Epoch, GapId, Message, Name, Position, Reorg,
-    StoreIdentity, StoreName, StoredBlock, StreamStatus, Subscription, Watchlists,
+    Address, BlockNumber, BlockRef, ChainId, Cursor, Debt, Epoch, GapId, Message, Name, Position,
+    Reorg, StoreIdentity, StoreName, StoredBlock, StreamStatus, Subscription, Watchlists,
 };
 
 /// What a stream has to deal with next.
@@ -76,24 +76,6 @@ pub struct DeadLetter {
     pub block_number: BlockNumber,
     /// Whether a rollback has taken that block since.
     pub is_orphaned: bool,
-}
-
-/// The blocks of a gap that a stream had passed before their rows were there.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Debt {
-    /// The gap.
-    pub gap: GapId,
-    /// Those that it has yet to send.
-    pub owed: Owed,
-}
-
-/// What a stream has yet to send of a gap.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Owed {
-    /// These blocks. Nothing, once they are none.
-    Blocks(Range<BlockNumber>),
-    /// All that it passes from this block on, should it come to include the gap's tables.
-    IfIncluded(BlockNumber),
 }
 
 /// One snapshot of what a stream reads.

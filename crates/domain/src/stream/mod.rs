@@ -6,14 +6,14 @@ mod selection;
 mod store;
 mod wire;
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 pub use filter::{AddressSet, Filter, Test, Watchlists};
 pub use message::{Composer, Message, MessageKind, ReorgNotice, format_time};
 pub use selection::{Ready, Selection};
 pub use store::{StoreIdentity, StoreName};
 
-use crate::{BlockNumber, Epoch, Name, Reorg, ReorgSource, Row, Table, TableBlock};
+use crate::{BlockNumber, Epoch, GapId, Name, Reorg, ReorgSource, Row, Table, TableBlock};
 
 /// When a block's events are sent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -112,6 +112,24 @@ pub struct Cursor {
     pub store_from: BlockNumber,
     /// How often it has been moved by `prism replay`.
     pub replays: u64,
+}
+
+/// The blocks of a gap that a stream had passed before their rows were there.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Debt {
+    /// The gap.
+    pub gap: GapId,
+    /// Those that it has yet to send.
+    pub owed: Owed,
+}
+
+/// What a stream has yet to send of a gap.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Owed {
+    /// These blocks. Nothing, once they are none.
+    Blocks(Range<BlockNumber>),
+    /// All that it passes from this block on, should it come to include the gap's tables.
+    IfIncluded(BlockNumber),
 }
 
 /// A block as a stream reads it.

@@ -13,7 +13,7 @@ use crate::{
     Database, gaps,
     locks::{LockWait, try_lock},
     networks::{lock_history, lock_network, revise},
-    registration::supersede_configs,
+    precedence::supersede_configs,
     sql::{Error, ReadColumn, Result, Tx, int, port, query},
 };
 

@@ -1,6 +1,5 @@
 //! Applying a config to the store: what it adds is recorded, and what it takes away is refused.
 
-mod precedence;
 mod removal;
 mod retirement;
 
@@ -12,14 +11,13 @@ use prism_domain::{
     ports::StoreError,
 };
 
-pub(crate) use self::precedence::supersede_configs;
-use self::precedence::{Configs, Standing, record_config};
 use crate::{
     Database,
     chain::coverage,
     contracts::Verdict,
     gaps,
     networks::{lock_history, lock_network, read_networks},
+    precedence::{Configs, Standing, record_config},
     sql::{Result, Tx, int, query},
 };
 

@@ -7,12 +7,12 @@ use prism_domain::{
 };
 use sqlx::AssertSqlSafe;
 
-use super::supersede_configs;
 use crate::{
     Database,
     chain::{coverage, tokens},
     gaps,
     networks::revise,
+    precedence::supersede_configs,
     sql::{int, port, query, quoted},
 };
 

@@ -71,7 +71,7 @@ pub struct NewGap {
 }
 
 impl NewGap {
-    pub(super) fn new(name: &str, lack: Lack, blocks: Range<BlockNumber>) -> Self {
+    pub(crate) fn new(name: &str, lack: Lack, blocks: Range<BlockNumber>) -> Self {
         Self { name: name.to_owned(), lack, emitters: Vec::new(), blocks, is_first: false }
     }
 }

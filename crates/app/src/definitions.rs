@@ -40,7 +40,7 @@ impl Definitions {
 
     /// A config that is about to be refused must not change the tables of one that runs. It asks
     /// no endpoint, since tables are built with none.
-    pub(super) async fn rehearse(
+    pub(crate) async fn rehearse(
         &self,
         config: &Config,
         database: &Database,
@@ -71,7 +71,7 @@ impl Definitions {
     }
 
     /// A restore brings back the definitions of its backup.
-    pub(super) async fn apply_after_restores(&self, database: &Database) -> Infallible {
+    pub(crate) async fn apply_after_restores(&self, database: &Database) -> Infallible {
         if self.layouts.is_empty() {
             return std::future::pending().await;
         }

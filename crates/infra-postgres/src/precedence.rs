@@ -12,7 +12,7 @@ const REMOVAL: &str = "";
 
 /// Where a config stands among those that a network has had.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(crate) enum Standing {
     /// It is the last, or is new.
     Newest,
     /// Another came after it.
@@ -23,20 +23,20 @@ pub(super) enum Standing {
 
 /// The digests of a network's configs, newest last.
 #[derive(PartialEq, Eq)]
-pub(super) struct Configs(Vec<String>);
+pub(crate) struct Configs(Vec<String>);
 
 impl Configs {
-    pub(super) async fn read(tx: &mut Tx, chain_id: ChainId) -> Result<Self> {
+    pub(crate) async fn read(tx: &mut Tx, chain_id: ChainId) -> Result<Self> {
         let select =
             query("SELECT coalesce((SELECT configs FROM networks WHERE chain_id = $1), '{}')");
         Ok(Self(select.bind(int(chain_id.0)).fetch_one(&mut **tx).await?.read_at(0)?))
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(super) async fn standing(&self, tx: &mut Tx, wanted: &Registration) -> Result<Standing> {
+    pub(crate) async fn standing(&self, tx: &mut Tx, wanted: &Registration) -> Result<Standing> {
         let later = Vec::from_iter(self.0.iter().skip_while(|it| **it != wanted.digest).skip(1));
         if later.iter().any(|it| *it == REMOVAL) {
             return Ok(Standing::Obsolete);
@@ -56,7 +56,7 @@ impl Configs {
 }
 
 /// Makes the config with this digest the network's newest.
-pub(super) async fn record_config(tx: &mut Tx, chain_id: ChainId, digest: &str) -> Result<()> {
+pub(crate) async fn record_config(tx: &mut Tx, chain_id: ChainId, digest: &str) -> Result<()> {
     let update =
         query("UPDATE networks SET configs = array_remove(configs, $2) || $2 WHERE chain_id = $1");
     update.bind(int(chain_id.0)).bind(digest).execute(&mut **tx).await?;
