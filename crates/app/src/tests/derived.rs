@@ -154,6 +154,21 @@ async fn readers_keep_the_old_table_and_their_views_until_the_new_one_has_caught
 }
 
 #[tokio::test]
+async fn a_definition_whose_source_trails_the_head_replaces_one_that_is_ahead_of_it() {
+    let contracts = format!("contracts: [{}]", Kind::Coin.config("reorg_safe_distance: 3"));
+    let mut story = Story::with(chain(40), "", &contracts).await;
+    story.settle().await;
+    story.define(TOTAL).await.unwrap();
+    story.derive(9).await;
+    assert_eq!(story.covers("total").await, "0-40");
+    story.define(&TOTAL.replace("transactions", "events.coin_transfer")).await.unwrap();
+    story.derive(9).await;
+    assert_eq!(story.covers("total").await, "0-37");
+    let by_hand = "SELECT chain_id, count(*) FROM events.coin_transfer GROUP BY 1";
+    story.assert_equal("total", by_hand).await;
+}
+
+#[tokio::test]
 async fn it_follows_a_source_that_gains_history_and_claims_no_block_meanwhile() {
     let mut story = Story::new(chain(40), "start_block: 20").await;
     story.settle().await;

@@ -122,16 +122,10 @@ impl PgDerived {
              WHERE is_live AND chain_id = $1 AND name = $2 AND next_block > first_block",
         );
         let select = select.bind(int(self.chain_id.0)).bind(&build.layout.name);
-        let is_level = end >= select.fetch_one(&mut **tx).await?.read_at(0)?;
+        let readers_end = select.fetch_one(&mut **tx).await?.read_at(0)?;
         let checkpoints = self.database.checkpoints(tx, self.chain_id).await?;
-        let mut own = checkpoints
-            .iter()
-            .filter(|it| build.layout.sources.contracts.contains(it.contract.as_str()));
-        Ok(if is_level || own.all(|it| it.has_ended()) {
-            Remaining::Takeover
-        } else {
-            Remaining::Nothing
-        })
+        let is_level = build.layout.sources.reach(readers_end, self.chain_id, &checkpoints);
+        Ok(if is_level { Remaining::Takeover } else { Remaining::Nothing })
     }
 
     /// `None` if `blocks` have too many rows.
