@@ -108,7 +108,8 @@ impl NetworkTask {
                         stride.after(blocks, bytes, started.elapsed());
                         backoff = Backoff::up_to(LONGEST_RETRY);
                     }
-                    then
+                    // More has come during so long a step, and indexes would slow its merge.
+                    if blocks > Stride::FIRST.0 { Remaining::Blocks } else { then }
                 }
                 Ok(Advance::TooMuch(blocks) | Advance::Failed { blocks: blocks @ 2.., .. }) => {
                     stride.after_failure(blocks);
