@@ -49,6 +49,7 @@ UPDATE store_identity SET fingerprint = prism_fingerprint();
 
 -- The store that recorded it. Sent in the name of a later one, it would retract too much.
 ALTER TABLE reorgs ADD store text NOT NULL DEFAULT '0000000000000000';
+CREATE INDEX reorgs_restores ON reorgs (chain_id, epoch) WHERE source = 'restore';
 
 -- The stream sends every block from this one on in the name of the present store.
 ALTER TABLE stream_cursors ADD store_from bigint NOT NULL DEFAULT 0;

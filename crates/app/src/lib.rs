@@ -17,6 +17,7 @@
 //! ```
 
 mod adapters;
+mod api_server;
 mod builder;
 mod cli;
 mod commands;

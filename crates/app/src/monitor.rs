@@ -1,8 +1,8 @@
-//! What the running service tells the API about itself, and starting that API.
+//! What the running service tells the API about itself.
 
 use std::{
+    collections::BTreeSet,
     convert::Infallible,
-    net::{Ipv4Addr, SocketAddr},
     sync::{Arc, LazyLock},
 };
 
@@ -11,22 +11,19 @@ use metrics::gauge;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use prism_domain::{
     Name,
-    internal::{Activity, Monitor, NetworkRegistry, StreamRegistry},
+    internal::{Activity, Duty, Monitor, NetworkRegistry},
     ports::{ChainSource, StoreError},
 };
 use prism_engine::{NetworkMetrics, NetworkTask, Progress, Tenure};
-use prism_infra_http::{Api, Routes};
 use prism_infra_postgres::Database;
 use serde_json::{Value, json};
-use tokio::{net::TcpListener, sync::watch};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::sync::watch;
 
-use crate::{config::Config, definitions::Definitions, error::Error, status::Report};
+use crate::{
+    config::Config,
+    status::{Report, StreamReport},
+};
 
-const USUAL_ADDRESS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 3000);
-const QUERY_CONNECTIONS: u32 = 6;
-/// Apart from those, so that slow queries can't fail a readiness probe.
-const MONITOR_CONNECTIONS: u32 = 2;
 const SECONDS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 
 const HELP: [(&str, &str); 19] = [
@@ -71,102 +68,17 @@ pub(crate) static RECORDER: LazyLock<Option<PrometheusHandle>> = LazyLock::new(|
 
 struct Watched {
     name: Name,
+    end_block: Option<u64>,
     source: Arc<dyn ChainSource>,
     progress: watch::Receiver<Progress>,
     metrics: Arc<NetworkMetrics>,
     tenure: Tenure,
 }
 
-struct ServiceMonitor {
+pub(crate) struct ServiceMonitor {
     database: Database,
     networks: Vec<Watched>,
-}
-
-/// The API's server. It stops when it is dropped.
-pub(crate) struct ApiServer {
-    queries: Database,
-    monitoring: Database,
-    routes: watch::Sender<Routes>,
-    address: SocketAddr,
-    _serving: AbortOnDropHandle<Infallible>,
-}
-
-pub(crate) async fn listen(config: &Config) -> Result<TcpListener, Error> {
-    Ok(match config.api.listen.as_ref().map(|address| &address.0.0) {
-        Some(address) => TcpListener::bind(address).await.map_err(|error| {
-            Error::Failed(format!("can't listen on {address}: {error}; change `api.listen`"))
-        })?,
-        None => match TcpListener::bind(USUAL_ADDRESS).await {
-            Ok(listener) => listener,
-            Err(_busy) => TcpListener::bind(SocketAddr::from((USUAL_ADDRESS.0, 0))).await?,
-        },
-    })
-}
-
-fn routes(
-    config: &Config,
-    queries: &Database,
-    monitoring: &Database,
-    tasks: &[NetworkTask],
-    definitions: &Definitions,
-) -> Routes {
-    let watched = |task: &NetworkTask| Watched {
-        name: task.network.name.clone(),
-        source: task.source.clone(),
-        progress: task.progress.subscribe(),
-        metrics: task.metrics.clone(),
-        tenure: task.tenure.clone(),
-    };
-    let networks =
-        config.networks.iter().map(|it| (it.name.clone(), it.contracts.clone())).collect();
-    let monitor = ServiceMonitor {
-        database: monitoring.clone(),
-        networks: tasks.iter().map(watched).collect(),
-    };
-    let (queries, token) = (Arc::new(queries.clone()), config.api.token.clone());
-    Api { queries, monitor: Arc::new(monitor), networks, tables: definitions.tables(), token }
-        .routes()
-}
-
-impl ApiServer {
-    pub(crate) fn start(
-        listener: TcpListener,
-        config: &Config,
-        database: &Database,
-        tasks: &[NetworkTask],
-        definitions: &Definitions,
-    ) -> Result<Self, Error> {
-        let address = listener.local_addr()?;
-        tracing::info!("the status page and the API are at http://{address}/");
-        let [queries, monitoring] =
-            [QUERY_CONNECTIONS, MONITOR_CONNECTIONS].map(|it| database.for_readers(it));
-        let (routes, newest) =
-            watch::channel(routes(config, &queries, &monitoring, tasks, definitions));
-        let _serving = AbortOnDropHandle::new(tokio::spawn(Api::serve(newest, listener)));
-        let server = Self { queries, monitoring, routes, address, _serving };
-        server.warn_if_open(config);
-        Ok(server)
-    }
-
-    pub(crate) fn update(&self, config: &Config, tasks: &[NetworkTask], definitions: &Definitions) {
-        self.routes.send_replace(routes(
-            config,
-            &self.queries,
-            &self.monitoring,
-            tasks,
-            definitions,
-        ));
-        self.warn_if_open(config);
-    }
-
-    fn warn_if_open(&self, config: &Config) {
-        if config.api.token.is_none() && !self.address.ip().is_loopback() {
-            tracing::warn!(
-                "anyone who can reach {} can read the API; set `api.token`",
-                self.address
-            );
-        }
-    }
+    duties: BTreeSet<Duty>,
 }
 
 /// Folds samples into their histograms, which otherwise only a scrape would do. Never returns.
@@ -180,16 +92,22 @@ pub(crate) async fn upkeep() -> Infallible {
 #[async_trait]
 impl Monitor for ServiceMonitor {
     async fn networks(&self) -> Result<Vec<Value>, StoreError> {
-        let Report { networks, streams } = Report::read(&self.database).await?;
+        let Report { networks, streams } = Report::read(&self.database, &self.duties).await?;
         let stats = networks.iter().map(|network| {
-            let watched = self.networks.iter().filter(|watched| watched.name.as_str() == network.name);
-            let endpoints = watched.flat_map(|watched| watched.source.health());
+            let watched = self.networks.iter().find(|watched| watched.name.as_str() == network.name);
+            let endpoints = watched.into_iter().flat_map(|watched| watched.source.health());
             let mut stats = json!(network);
+            stats["end_block"] = json!(watched.and_then(|watched| watched.end_block));
             stats["streams"] = json!(streams.iter().filter(|stream| stream.network == network.name).collect::<Vec<_>>());
             stats["endpoints"] = endpoints.map(|(endpoint, fault)| json!({ "endpoint": endpoint, "fault": fault.map(|it| it.to_string()) })).collect();
             stats
         });
         Ok(stats.collect())
+    }
+
+    fn is_backfilling(&self, network: &Name) -> bool {
+        let mut watched = self.networks.iter().filter(|watched| watched.name == *network);
+        watched.any(|it| it.progress.borrow().follower.activity == Activity::Backfilling)
     }
 
     /// The networks' gauges need no database, so they still tell when that is down.
@@ -216,12 +134,12 @@ impl Monitor for ServiceMonitor {
         }
         let streams = tokio::time::timeout(
             std::time::Duration::from_secs(1),
-            self.database.stream_statuses(),
+            StreamReport::read_all(&self.database, &self.duties),
         )
         .await;
         for status in streams.into_iter().flatten().flatten() {
-            gauge!("prism_stream_lag_blocks", "network" => status.network.to_string(), "stream" => status.stream.to_string()).set(status.lag as f64);
-            gauge!("prism_stream_dead_letters", "network" => status.network.to_string(), "stream" => status.stream.to_string()).set(status.dead_letters as f64);
+            gauge!("prism_stream_lag_blocks", "network" => status.network.clone(), "stream" => status.name.clone()).set(status.lag as f64);
+            gauge!("prism_stream_dead_letters", "network" => status.network.clone(), "stream" => status.name.clone()).set(status.dead_letters as f64);
         }
         let derived =
             tokio::time::timeout(std::time::Duration::from_secs(1), self.derived_metrics()).await;
@@ -230,6 +148,18 @@ impl Monitor for ServiceMonitor {
 }
 
 impl ServiceMonitor {
+    pub(crate) fn new(config: &Config, database: Database, tasks: &[NetworkTask]) -> Self {
+        let watched = |task: &NetworkTask| Watched {
+            name: task.network.name.clone(),
+            end_block: task.network.end_block,
+            source: task.source.clone(),
+            progress: task.progress.subscribe(),
+            metrics: task.metrics.clone(),
+            tenure: task.tenure.clone(),
+        };
+        Self { database, networks: tasks.iter().map(watched).collect(), duties: config.duties() }
+    }
+
     /// From a recorder of their own, so that a message that no longer holds leaves no series behind.
     async fn derived_metrics(&self) -> Result<String, StoreError> {
         let recorder = PrometheusBuilder::new().build_recorder();

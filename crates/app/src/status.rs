@@ -1,13 +1,16 @@
 //! What `prism status` and the API say about networks, contracts and streams.
 
-use std::ops::Range;
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::BTreeSet,
+    ops::Range,
+    time::{Duration, SystemTime},
+};
 
 use prism_domain::{
     Name,
     internal::{
-        Activity, Checkpoint, Coverage, DerivedStatus, Duty, Gap, NetworkRegistry, NetworkStatus,
-        StreamRegistry, StreamStatus,
+        Activity, Attendance, Checkpoint, Coverage, DerivedStatus, Duty, Gap, NetworkRegistry,
+        NetworkStatus, StreamRegistry, StreamStatus,
     },
     ports::StoreError,
 };
@@ -40,12 +43,15 @@ pub(crate) struct StreamReport {
     pub error: Option<String>,
     /// The instance that sends it.
     pub owner: Option<String>,
+    /// Whether it has left the config. Its cursor is kept, and it has no lag.
+    pub is_removed: bool,
 }
 
 #[derive(Serialize)]
 pub(crate) struct ContractReport {
     pub name: String,
     pub start_block: u64,
+    pub end_block: Option<u64>,
     /// The last block that its tables cover.
     pub block: Option<u64>,
     pub undecoded_logs: u64,
@@ -120,18 +126,48 @@ pub(crate) struct ReorgReport {
     pub detected_at: String,
 }
 
-impl Report {
-    pub(crate) async fn read(database: &Database) -> Result<Self, StoreError> {
-        let (roster, mut report) =
-            (database.roster().await?, Report { networks: Vec::new(), streams: Vec::new() });
-        let owner = |network: &Name, stream: Option<&Name>| {
-            let duty = Duty { network: network.clone(), stream: stream.cloned() };
-            roster.owner_of(&duty).map(str::to_owned)
+impl StreamReport {
+    /// `configured` is what the reader's own config has. Other instances may have more.
+    pub(crate) async fn read_all(
+        database: &Database,
+        configured: &BTreeSet<Duty>,
+    ) -> Result<Vec<Self>, StoreError> {
+        let roster = database.roster().await?;
+        let running = roster.instances.values().filter(|it| it.attendance != Attendance::Absent);
+        let wanted = BTreeSet::from_iter(running.flat_map(|it| &it.duties).chain(configured));
+        let report = |status: StreamStatus| {
+            let following = Duty { network: status.network.clone(), stream: None };
+            let duty = Duty { stream: Some(status.stream.clone()), ..following.clone() };
+            // With no config of its network at hand, nothing is known.
+            if wanted.contains(&following) && !wanted.contains(&duty) {
+                let (lag, history_blocks, failures, error) = <_>::default();
+                return Self {
+                    lag,
+                    history_blocks,
+                    failures,
+                    error,
+                    is_removed: true,
+                    ..status.into()
+                };
+            }
+            Self { owner: roster.owner_of(&duty).map(str::to_owned), ..status.into() }
         };
-        for status in database.stream_statuses().await? {
-            let owner = owner(&status.network, Some(&status.stream));
-            report.streams.push(StreamReport { owner, ..status.into() });
-        }
+        Ok(database.stream_statuses().await?.into_iter().map(report).collect())
+    }
+}
+
+impl Report {
+    /// `configured` is as for the streams.
+    pub(crate) async fn read(
+        database: &Database,
+        configured: &BTreeSet<Duty>,
+    ) -> Result<Self, StoreError> {
+        let streams = StreamReport::read_all(database, configured).await?;
+        let (roster, mut report) =
+            (database.roster().await?, Report { networks: Vec::new(), streams });
+        let owner = |network: &Name| {
+            roster.owner_of(&Duty { network: network.clone(), stream: None }).map(str::to_owned)
+        };
         for status in database.statuses().await? {
             let (coverage, tables) =
                 match status.stored.as_ref().map(|it| database.chain(it.spec.chain_id)) {
@@ -144,7 +180,7 @@ impl Report {
                 contracts: coverage.iter().flat_map(|it| &it.checkpoints).map(contract).collect(),
                 coverage: coverage.iter().flat_map(covered).collect(),
                 tables: tables.into_iter().map(Into::into).collect(),
-                owner: owner(&status.name, None),
+                owner: owner(&status.name),
                 ..status.into()
             });
         }
@@ -221,6 +257,7 @@ impl From<StreamStatus> for StreamReport {
             failures,
             error,
             owner: None,
+            is_removed: false,
         }
     }
 }
@@ -231,6 +268,7 @@ fn contract(it: &Checkpoint) -> ContractReport {
     ContractReport {
         name: it.contract.to_string(),
         start_block,
+        end_block: it.definition.as_ref().and_then(|it| it.end_block),
         block,
         undecoded_logs,
         is_followed: !it.is_retired,

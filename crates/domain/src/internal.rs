@@ -2,8 +2,8 @@
 
 pub use crate::{
     catalog::{
-        ACCOUNTS, BUILT_IN, BlockNeeds, Cell, Column, ColumnType, Emit, Origin, RAW_LOGS, Role,
-        Row, Source, Table, TableBlock,
+        ACCOUNTS, ACCOUNTS_TABLE, BUILT_IN, BlockNeeds, Cell, Column, ColumnType, Emit, Origin,
+        RAW_LOGS, Role, Row, Source, TOKENS, Table, TableBlock,
     },
     contract::{
         BatchPart, Checkpoint, Children, Contract, ContractBatch, Definition, DefinitionError,
@@ -20,15 +20,16 @@ pub use crate::{
         TransferCause, account_activity,
     },
     ports::{
-        contract::*, derived::*, history::*, lease::*, network::*, outbox::*, query::*,
+        contract::*, derived::*, history::*, lease::*, live::*, network::*, outbox::*, query::*,
         source::BlockRequest, token::*,
     },
     reorg::{finalized_after, plan_restore, plan_rollback},
     roster::{Attendance, Duty, Instance, InstanceId, Lease, Roster},
+    search::*,
     stream::{
-        AddressSet, Composer, Cursor, Debt, Delivery, Filter, Owed, Ready, Selection,
-        StoreIdentity, StoreName, StoredBlock, StreamStart, StreamStatus, Subscription, Test,
-        Watchlists, format_time,
+        AddressSet, Bookmark, Composer, Cursor, Debt, Delivery, Filter, Includable,
+        InvalidBookmark, Owed, Ready, Selection, StoreIdentity, StoreName, StoredBlock,
+        StreamStart, StreamStatus, Subscription, Test, Watchlists, format_time,
     },
     suggest::suggest,
 };

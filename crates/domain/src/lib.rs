@@ -19,6 +19,7 @@ mod model;
 pub mod ports;
 mod reorg;
 mod roster;
+mod search;
 mod secret;
 mod stream;
 mod suggest;

@@ -9,8 +9,8 @@ use axum::{
 use prism_domain::{
     Address, B256, ChainId, Epoch, Position,
     internal::{
-        ACCOUNTS, ColumnType, DatedRow, FoundReorg, NetworkSpec, ReorgQuery, RowKey, RowQuery,
-        Table, format_time,
+        ACCOUNTS, ACCOUNTS_TABLE, ColumnType, Comparison, DatedRow, FoundReorg, NetworkSpec,
+        Predicate, ReorgQuery, Search, Snapshot, StoredNetwork, Table, format_time,
     },
 };
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use crate::{
     Api,
     error::ApiError,
-    params::{Limit, Params},
+    params::{Limit, Params, RowKey},
 };
 
 /// The most hashes in each list of a reorg. The table has them all.
@@ -58,7 +58,7 @@ pub(crate) async fn ready(State(api): Shared, mut params: Params) -> Answer {
             .and_then(|network| network["state"].as_str());
         match state {
             Some("following" | "finished") => {}
-            None if !api.networks.keys().any(|known| known.as_str() == name) => {
+            None if api.network(&name).is_none() => {
                 return Err(no_network());
             }
             state => {
@@ -91,7 +91,7 @@ pub(crate) async fn stats(State(api): Shared, params: Params) -> Answer {
         .ok_or_else(no_network)
 }
 
-fn no_network() -> ApiError {
+pub(crate) fn no_network() -> ApiError {
     ApiError::not_found("no network has this name; see /api/v1/networks")
         .with("parameter", "network".into())
 }
@@ -101,6 +101,18 @@ pub(crate) async fn network(api: &Api, params: &Params) -> Result<NetworkSpec, A
     params.refuse_others()?;
     let stored = api.queries.network(&params.path::<String>("network")?).await?;
     Ok(stored.ok_or_else(no_network)?.spec)
+}
+
+/// The same, in a snapshot that can read the `derived` tables too.
+pub(crate) async fn open(
+    api: &Api,
+    params: &Params,
+    derived: &[Arc<Table>],
+) -> Result<(Box<dyn Snapshot>, StoredNetwork), ApiError> {
+    params.refuse_others()?;
+    let mut snapshot = api.queries.open(derived).await?;
+    let stored = snapshot.network(&params.path::<String>("network")?).await?;
+    Ok((snapshot, stored.ok_or_else(no_network)?))
 }
 
 /// An empty answer would say that the chain has no such rows.
@@ -152,30 +164,36 @@ pub(crate) fn page<T>(
 
 pub(crate) async fn list(api: &Api, mut params: Params, table: Arc<Table>) -> Answer {
     let (limit, before, blocks) = paging(&mut params)?;
-    let (finalized, mut equal) = (params.take("finalized")?, Vec::new());
+    let finalized = params.take("finalized")?;
+    let mut tests = vec![Predicate::block(Comparison::AtLeast, *blocks.start())];
+    tests.extend(
+        (*blocks.end() < u64::MAX).then(|| Predicate::block(Comparison::AtMost, *blocks.end())),
+    );
     for column in filters(&table) {
-        equal.extend(
-            params.take::<Address>(column)?.map(|address| (column.to_owned(), address.to_vec())),
-        );
+        tests.extend(params.take::<Address>(column)?.map(|it| Predicate::equal(column, it)));
     }
-    let NetworkSpec { chain_id, index, .. } = network(api, &params).await?;
-    require(table.contract().is_some() || index.fills(&table), &table.name)?;
-    let (position, rows) = api
-        .queries
-        .rows(chain_id, &RowQuery { table, blocks, finalized, equal, before, limit: limit + 1 })
-        .await?;
+    let (mut snapshot, StoredNetwork { spec, position, .. }) = open(api, &params, &[]).await?;
+    require(table.contract().is_some() || spec.index.fills(&table), &table.name)?;
+    tests.extend(finalized.map(|is_final| Predicate::finalized(is_final, &position)));
+    let mut search = Search { limit, ..Search::new(table, Predicate::All(tests)) };
+    let place =
+        |key: RowKey| key.iter().zip(&search.order).map(|(it, _)| Some(it.to_string())).collect();
+    search.after = before.map(place);
+    let found = snapshot.search(spec.chain_id, &search).await?;
     let key = |(block, _, row): &DatedRow| {
         let mut parts = [*block].into_iter().chain(row.place());
         cursor(std::array::from_fn(|_| parts.next().unwrap_or(0)))
     };
-    Ok(page(rows, limit, key, |found| row(chain_id, &position, found)))
+    let next_cursor = found.rows.last().filter(|_| found.has_more).map(key);
+    let mut page = json!({ "next_cursor": next_cursor });
+    page["data"] = found.rows.into_iter().map(|it| row(spec.chain_id, &position, it)).collect();
+    Ok(Json(page))
 }
 
 pub(crate) async fn events(State(api): Shared, params: Params) -> Answer {
     let [network, contract, event] =
         [params.path::<String>("network")?, params.path("contract")?, params.path("event")?];
-    let contracts =
-        api.networks.iter().find(|(name, _)| name.as_str() == network).ok_or_else(no_network)?.1;
+    let contracts = &api.network(&network).ok_or_else(no_network)?.1.contracts;
     let missing = |what: &str| {
         ApiError::not_found(format!("the config has no such {what}; see /openapi.json"))
             .with("parameter", what.into())
@@ -194,38 +212,30 @@ pub(crate) async fn events(State(api): Shared, params: Params) -> Answer {
     list(&api, params, event.table.clone()).await
 }
 
+/// The newest row of a built-in table that has `value` in `column`.
 async fn newest(
-    api: &Api,
-    chain_id: ChainId,
+    (mut snapshot, StoredNetwork { spec, position, .. }): (Box<dyn Snapshot>, StoredNetwork),
     table: &str,
-    blocks: RangeInclusive<u64>,
-    equal: Vec<(String, Vec<u8>)>,
+    column: &str,
+    value: impl Display,
 ) -> Result<Option<Value>, ApiError> {
-    let query =
-        RowQuery { table: built_in(table), blocks, finalized: None, equal, before: None, limit: 1 };
-    let (position, mut rows) = api.queries.rows(chain_id, &query).await?;
-    Ok(rows.pop().map(|found| row(chain_id, &position, found)))
+    let search = Search::new(built_in(table), Predicate::equal(column, value));
+    require(spec.index.fills(&search.table), table)?;
+    let found = snapshot.search(spec.chain_id, &search).await?.rows.pop();
+    Ok(found.map(|found| row(spec.chain_id, &position, found)))
 }
 
 pub(crate) async fn block(State(api): Shared, params: Params) -> Answer {
-    let (number, chain_id) = (params.path("number")?, network(&api, &params).await?.chain_id);
-    let block = newest(&api, chain_id, "blocks", number..=number, Vec::new()).await?;
+    let number = params.path::<u64>("number")?;
+    let block = newest(open(&api, &params, &[]).await?, "blocks", "block_number", number).await?;
     block.map(Json).ok_or_else(|| ApiError::not_found(format!("block {number} is not stored")))
 }
 
 pub(crate) async fn transaction(State(api): Shared, params: Params) -> Answer {
     let hash = params.path::<B256>("hash")?;
-    let NetworkSpec { chain_id, index, .. } = network(&api, &params).await?;
-    require(index.has("transactions"), "transactions")?;
-    if let Some(found) = newest(
-        &api,
-        chain_id,
-        "transactions",
-        0..=u64::MAX,
-        vec![("tx_hash".into(), hash.to_vec())],
-    )
-    .await?
-    {
+    let opened = open(&api, &params, &[]).await?;
+    let chain_id = opened.1.spec.chain_id;
+    if let Some(found) = newest(opened, "transactions", "tx_hash", hash).await? {
         return Ok(Json(found));
     }
     let query = ReorgQuery {
@@ -248,17 +258,15 @@ pub(crate) async fn transaction(State(api): Shared, params: Params) -> Answer {
 }
 
 pub(crate) async fn account(State(api): Shared, params: Params) -> Answer {
-    let address = params.path("address")?;
-    let NetworkSpec { chain_id, index, .. } = network(&api, &params).await?;
-    require(index.has(ACCOUNTS), ACCOUNTS)?;
-    let account = api
-        .queries
-        .account(chain_id, address)
-        .await?
-        .ok_or_else(|| ApiError::not_found("no stored transaction has this address"))?;
-    Ok(Json(
-        json!({ "chain_id": chain_id.0, "address": address, "sent_count": account.sent, "received_count": account.received, "first_block": account.first_block }),
-    ))
+    let key = vec![params.path::<Address>("address")?.to_string()];
+    let (mut snapshot, StoredNetwork { spec, .. }) = open(&api, &params, &[]).await?;
+    require(spec.index.has(ACCOUNTS), ACCOUNTS)?;
+    let found = snapshot.look_up(spec.chain_id, &ACCOUNTS_TABLE, &[key], &[]).await?.pop();
+    let (_, _, row) =
+        found.ok_or_else(|| ApiError::not_found("no stored transaction has this address"))?;
+    let mut account = Value::from(row.fields());
+    account["chain_id"] = spec.chain_id.0.into();
+    Ok(Json(account))
 }
 
 fn summary(FoundReorg { summary, .. }: &FoundReorg) -> Value {

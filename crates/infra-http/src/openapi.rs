@@ -2,15 +2,16 @@
 
 use prism_domain::{
     Address, B256,
-    internal::{BUILT_IN, ColumnType, Role, RowKey, Table},
+    internal::{BUILT_IN, ColumnType, Role, Table},
 };
 use serde_json::{Map, Value, json};
 
 use crate::{
     Api, derived,
     handlers::{REORG_HASHES, built_in, filters},
-    params::{Limit, Param, TokenKey},
-    routes::{self, NETWORK, OPEN},
+    live,
+    params::{Limit, Param, RowKey, TokenKey},
+    paths::{NETWORK, OPEN, is_live, list_path},
 };
 
 /// An object from `name:type` words. A type that ends in `?` may be null.
@@ -45,7 +46,7 @@ fn object(fields: &str) -> Value {
 }
 
 const REORG: &str = "epoch:integer fork_block:integer depth:integer source:string detected_at:time";
-const STATS: &str = "name:string chain_id:integer? state:string halted:boolean owner:string? start_block:integer? tip_block:integer?
+const STATS: &str = "name:string chain_id:integer? state:string halted:boolean owner:string? start_block:integer? end_block:integer? tip_block:integer?
     head_block:integer? lag:integer? finalized_block:integer? epoch:integer waiting_for_block:integer?
     endpoint:string? reason:string? last_reorg:object? contracts:objects coverage:objects tables:objects streams:objects endpoints:objects";
 
@@ -116,9 +117,14 @@ pub(crate) fn document(api: &Api) -> Value {
         if path.starts_with(NETWORK) {
             parameters.insert(0, in_path("network", names.clone()));
         }
-        let media = if answer["type"] == "string" { "text/plain" } else { "application/json" };
+        let media = match path {
+            "/metrics" => "text/plain",
+            _ if is_live(path) => "text/event-stream",
+            _ => "application/json",
+        };
         let mut responses = json!({ "200": { "description": summary, "content": { media: { "schema": answer } } } });
-        ["400", "401", "404", "503"].into_iter().for_each(|status| {
+        let gone = is_live(path).then_some("410");
+        ["400", "401", "404", "503"].into_iter().chain(gone).for_each(|status| {
             responses[status] = json!({ "$ref": "#/components/responses/Error" })
         });
         let security = if api.token.is_some() && !OPEN.contains(&path) {
@@ -142,7 +148,7 @@ pub(crate) fn document(api: &Api) -> Value {
     add(&format!("{NETWORK}/stats"), "Where a network stands", Vec::new(), object(STATS));
     for table in &*BUILT_IN {
         let summary = format!("Rows of {}, newest first", table.name);
-        add(&routes::list_path(table), &summary, list_parameters(table), page(row(table)));
+        add(&list_path(table), &summary, list_parameters(table), page(row(table)));
     }
     add(
         &format!("{NETWORK}/blocks/{{number}}"),
@@ -186,7 +192,16 @@ pub(crate) fn document(api: &Api) -> Value {
         paging(),
         page(reorg),
     );
-    for contract in api.networks.values().flatten() {
+    let addresses = BUILT_IN.iter().cloned().chain(api.contracts().flat_map(|it| it.tables()));
+    let addresses = live::address_columns(&Vec::from_iter(addresses));
+    let own = live::OWN_PARAMETERS.map(String::from);
+    add(
+        &format!("{NETWORK}/live"),
+        "The streams' messages from now on, as server-sent events",
+        own.into_iter().chain(addresses).map(|name| in_query::<String>(&name)).collect(),
+        json!({ "type": "string" }),
+    );
+    for contract in api.contracts() {
         for event in &contract.events {
             let overloaded = contract
                 .events

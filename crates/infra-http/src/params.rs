@@ -6,7 +6,7 @@ use axum::{
     extract::{FromRequestParts, Path, Query},
     http::request::Parts,
 };
-use prism_domain::{Address, B256, internal::RowKey};
+use prism_domain::{Address, B256};
 use serde_json::{Value, json};
 
 use crate::error::ApiError;
@@ -24,7 +24,11 @@ pub(crate) struct Limit(pub u64);
 
 impl Limit {
     pub(crate) const DEFAULT: u64 = 100;
+    pub(crate) const MOST: u64 = 1_000;
 }
+
+/// A row's place: its block and, as far as it has them, its transaction, log and batch index.
+pub(crate) type RowKey = [u64; 4];
 
 /// A token's first block and its address, as the cursor of the list of tokens.
 pub(crate) struct TokenKey(pub u64, pub Address);
@@ -62,8 +66,8 @@ macro_rules! param {
 param! {
     u64: "a whole number from 0", { "type": "integer", "minimum": 0, "maximum": i64::MAX },
         |text| text.parse::<i64>().ok().filter(|_| !text.starts_with('+'))?.try_into().ok();
-    Limit: "a number from 1 to 1000", { "type": "integer", "minimum": 1, "maximum": 1000, "default": Limit::DEFAULT },
-        |text| u64::parse(text).filter(|limit| (1..=1000).contains(limit)).map(Self);
+    Limit: "a number from 1 to 1000", { "type": "integer", "minimum": 1, "maximum": Limit::MOST, "default": Limit::DEFAULT },
+        |text| u64::parse(text).filter(|limit| (1..=Limit::MOST).contains(limit)).map(Self);
     bool: "`true` or `false`", { "type": "boolean" }, |text| text.parse().ok();
     Address: "0x and 40 hex digits", { "type": "string", "pattern": "^0[xX][0-9a-fA-F]{40}$" }, |text| hex(text)?.parse().ok();
     B256: "0x and 64 hex digits", { "type": "string", "pattern": "^0[xX][0-9a-fA-F]{64}$" }, |text| hex(text)?.parse().ok();
@@ -100,7 +104,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Params {
     }
 }
 
-fn read<T: Param>(name: &str, text: &str) -> Result<T, ApiError> {
+pub(crate) fn read<T: Param>(name: &str, text: &str) -> Result<T, ApiError> {
     T::parse(text).ok_or_else(|| ApiError::bad_parameter(name, &format!("must be {}", T::EXPECTED)))
 }
 
@@ -113,9 +117,14 @@ impl Params {
         self.query.remove(name).map(|text| read(name, &text)).transpose()
     }
 
+    /// One that has not been taken.
+    pub(crate) fn any_other(&self) -> Option<&String> {
+        self.query.keys().next()
+    }
+
     /// A misspelt filter must not pass for no filter.
     pub(crate) fn refuse_others(&self) -> Result<(), ApiError> {
-        self.query.keys().next().map_or(Ok(()), |name| {
+        self.any_other().map_or(Ok(()), |name| {
             Err(ApiError::bad_parameter(name, "is not a parameter of this route"))
         })
     }

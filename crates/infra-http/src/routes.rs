@@ -1,22 +1,74 @@
-//! The routes, which both the router and the OpenAPI document are made from.
+//! Every route, and serving them.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
-use axum::{Router, extract::State, routing::get};
+use axum::{
+    Router,
+    extract::{Request, State},
+    http::header,
+    middleware,
+    response::Html,
+    routing::{get, post},
+};
+use hyper::service::Service;
+use hyper_util::service::TowerToHyperService;
 use prism_domain::internal::{BUILT_IN, Table};
+use tokio::{net::TcpListener, sync::watch};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::{Api, derived, handlers, params::Params, tokens};
+use crate::{
+    Api, connections, cors, derived,
+    error::ApiError,
+    graphql::{self, GraphQl},
+    guard::guard,
+    handlers,
+    live::{self, Hub},
+    openapi, page,
+    params::Params,
+    paths::{NETWORK, list_path},
+    tokens,
+};
 
-/// These need no token.
-pub(crate) const OPEN: [&str; 2] = ["/health", "/ready"];
-pub(crate) const NETWORK: &str = "/api/v1/{network}";
-
-/// The path of a built-in table's list.
-pub(crate) fn list_path(table: &Table) -> String {
-    format!("{NETWORK}/{}", table.name.replace('_', "-"))
+/// What answers requests. A reload replaces it. That ends only the live readers' responses, so that
+/// they come again under the new token and tables.
+pub struct Routes {
+    router: Router,
+    _ends_live_readers: DropGuard,
 }
 
-pub(crate) fn register(router: Router<Arc<Api>>) -> Router<Arc<Api>> {
+impl Routes {
+    /// Those of `api`.
+    pub fn new(api: Api) -> Self {
+        let (document, api) = (openapi::document(&api).to_string(), Arc::new(api));
+        let replaced = CancellationToken::new();
+        let hub = Arc::new(Hub::new(api.clone(), replaced.clone()));
+        let graphql = Arc::new(GraphQl::new(api.clone()));
+        let mut router = page::ALL
+            .into_iter()
+            .fold(rest(Router::new()), |router, (path, page)| router.route(path, get(Html(page))))
+            .route("/graphql", post(graphql::answer).with_state(graphql))
+            .route(&format!("{NETWORK}/live"), get(live::answer).with_state(hub))
+            .route("/openapi.json", get(([(header::CONTENT_TYPE, "application/json")], document)))
+            .fallback(async || ApiError::not_found("there is no such route; see /openapi.json"))
+            .layer(middleware::from_fn_with_state(api.clone(), guard));
+        // Outside the guard, since a preflight has no token.
+        if let Some(cors) = cors::layer(&api.cors) {
+            router = router.layer(cors);
+        }
+        Self { router: router.with_state(api), _ends_live_readers: replaced.drop_guard() }
+    }
+
+    /// Answers on `listener` until the future is dropped, each request by the newest of `routes`.
+    pub async fn serve(routes: watch::Receiver<Self>, listener: TcpListener) -> Infallible {
+        let newest = move |request: Request| {
+            TowerToHyperService::new(routes.borrow().router.clone()).call(request)
+        };
+        let router = Router::new().fallback(newest);
+        connections::serve(listener, router, connections::LIMITS).await
+    }
+}
+
+fn rest(router: Router<Arc<Api>>) -> Router<Arc<Api>> {
     let list = |router: Router<Arc<Api>>, table: &'static Arc<Table>| {
         let handler = async move |State(api): State<Arc<Api>>, params: Params| {
             handlers::list(&api, params, table.clone()).await

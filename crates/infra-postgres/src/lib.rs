@@ -27,6 +27,7 @@ mod registry;
 mod reorg_log;
 mod restore;
 mod rows;
+mod search;
 mod sql;
 mod transaction;
 

@@ -36,15 +36,23 @@ pub(crate) fn sql_type(kind: ColumnType) -> &'static str {
     }
 }
 
-/// What to select for [`decode`], as SQL.
-pub(crate) fn select_list(table: &Table) -> String {
+/// What to select for [`decode`], as SQL about the table `t`. The `unread` columns are NULL, if they may be large.
+pub(crate) fn select_list(table: &Table, unread: &[String]) -> String {
     let columns = table.columns.iter().map(|column| match column.kind {
-        ColumnType::Numeric | ColumnType::Decimal | ColumnType::Json => {
-            format!(", {}::text", quoted(&column.name))
+        ColumnType::Bytes if unread.contains(&column.name) => ", NULL::bytea".into(),
+        ColumnType::Text | ColumnType::Json if unread.contains(&column.name) => {
+            ", NULL::text".into()
         }
-        _ => format!(", {}", quoted(&column.name)),
+        ColumnType::Numeric | ColumnType::Decimal | ColumnType::Json => {
+            format!(", t.{}::text", quoted(&column.name))
+        }
+        _ => format!(", t.{}", quoted(&column.name)),
     });
-    format!("block_number, date_part('epoch', block_time){}", columns.collect::<String>())
+    let block = match table.has_blocks() {
+        true => "block_number, date_part('epoch', block_time)",
+        false => "0::bigint, NULL::float8",
+    };
+    format!("{block}{}", columns.collect::<String>())
 }
 
 pub(crate) fn decode(table: &Arc<Table>, row: &PgRow) -> Result<DatedRow> {
@@ -135,8 +143,8 @@ impl Database {
             tx.shed_locks(at).await?;
             let (name, before) = (self.sql_name(table), found.len());
             let select = query(AssertSqlSafe(format!(
-                "SELECT {} FROM {name} WHERE chain_id = $1 AND block_number BETWEEN $2 AND $3 ORDER BY {}",
-                select_list(table),
+                "SELECT {} FROM {name} t WHERE chain_id = $1 AND block_number BETWEEN $2 AND $3 ORDER BY {}",
+                select_list(table, &[]),
                 table.key().join(", "),
             )));
             let select = select.bind(int(chain_id.0)).bind(int(first)).bind(int(last));

@@ -128,6 +128,17 @@ pub(crate) fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
+pub(crate) const TIME: &str = "timestamp with time zone";
+
+/// `value`, which is SQL of this type, as the text that the API has.
+pub(crate) fn spelled(value: &str, sql_type: &str) -> String {
+    match sql_type {
+        "bytea" => format!("'0x' || encode({value}, 'hex')"),
+        TIME => format!("replace(to_json({value}) #>> '{{}}', '+00:00', 'Z')"),
+        _ => format!("{value}::text"),
+    }
+}
+
 /// A number as `bigint`. Sources refuse larger ones, so only an open-ended bound saturates.
 pub(crate) fn int(number: u64) -> i64 {
     i64::try_from(number).unwrap_or(i64::MAX)
@@ -157,6 +168,7 @@ from_column! {
     bool: |raw: bool| Some(raw);
     String: |raw: String| Some(raw);
     Vec<String>: |raw: Vec<String>| Some(raw);
+    Vec<Option<String>>: |raw: Vec<Option<String>>| Some(raw);
     u8: |raw: i32| raw.try_into().ok();
     u32: |raw: i32| raw.try_into().ok();
     u64: |raw: i64| raw.try_into().ok();

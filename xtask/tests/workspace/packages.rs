@@ -12,7 +12,10 @@ fn each_package_has_the_files_that_it_embeds() {
     };
     for (package, embedded) in [
         ("prism-infra-postgres", migrations.collect::<Vec<_>>()),
-        ("prism-infra-http", under("src/page", &["page.html", "page.css", "page.js"])),
+        (
+            "prism-infra-http",
+            under("src", &["page/style.css", "page/status.js", "graphql/common.graphql"]),
+        ),
         ("prism-app", under("src", &["commands/init.yaml"])),
     ] {
         let mut cargo = Command::new(env!("CARGO"));

@@ -42,6 +42,7 @@ pub(super) async fn run(
     );
     let mut config = Config::parse(&yaml, folder.path(), &Default::default(), &prism.sink_types)
         .map_err(|mistake| Error::Failed(mistake.message))?;
+    config.listen_as_the_environment_says()?;
     if args.database_url.is_some() {
         config.database_url = Config::without_file(args.database_url.as_deref())?.database_url;
         config.schema =

@@ -56,10 +56,10 @@ pub(crate) async fn dispatch(cli: Cli, prism: &Prism, terminal: &Terminal) -> Re
         Command::Check(project) => {
             check::run(project.config(prism)?, prism, terminal).boxed_local()
         }
-        Command::Status(args) => {
-            async move { status::run(args.json, &open(&args.project).await?, terminal).await }
-                .boxed_local()
+        Command::Status(args) => async move {
+            status::run(args.json, &args.project.config_if_any(prism)?, terminal).await
         }
+        .boxed_local(),
         Command::Verify(args) => verify::run(args, prism, terminal).boxed_local(),
         Command::Rollback(args) => {
             async move { rollback::run(&open(&args.project).await?, args, terminal).await }

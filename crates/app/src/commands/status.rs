@@ -3,6 +3,7 @@ use std::{collections::BTreeMap, time::Duration};
 use indicatif::HumanDuration;
 
 use crate::{
+    config::Config,
     error::Error,
     status::{
         ContractReport, CoverageReport, NetworkReport, ReorgReport, Report, StreamReport,
@@ -12,8 +13,9 @@ use crate::{
     terminal::Terminal,
 };
 
-pub(super) async fn run(json: bool, storage: &Storage, terminal: &Terminal) -> Result<(), Error> {
-    let report = Report::read(&storage.database).await?;
+pub(super) async fn run(json: bool, config: &Config, terminal: &Terminal) -> Result<(), Error> {
+    let storage = Storage::existing(config).await?;
+    let report = Report::read(&storage.database, &config.duties()).await?;
     if json {
         terminal.say(serde_json::to_string_pretty(&report).map_err(std::io::Error::from)?);
         return Ok(());
@@ -35,12 +37,15 @@ pub(super) async fn run(json: bool, storage: &Storage, terminal: &Terminal) -> R
         failures,
         error,
         owner,
+        is_removed,
         ..
     } in &report.streams
     {
         let owner = owner.as_ref().map(|owner| format!(", owner {owner}")).unwrap_or_default();
+        let state =
+            if *is_removed { "removed from the config".into() } else { format!("lag {lag}") };
         terminal.say(format_args!(
-            "stream {name} on {network} ({delivery}): sent up to {}, lag {lag}{owner}",
+            "stream {name} on {network} ({delivery}): sent up to {}, {state}{owner}",
             or_none(*block)
         ));
         if *history_blocks > 0 {

@@ -18,6 +18,7 @@ mod values;
 mod yaml;
 
 use std::{
+    collections::BTreeSet,
     fmt,
     path::{Path, PathBuf},
     str::FromStr,
@@ -30,7 +31,7 @@ pub(crate) use network::Network;
 use network::NetworkSection;
 use prism_domain::{
     SecretUrl,
-    internal::{DerivedSpec, Table, suggest},
+    internal::{DerivedSpec, Duty, Table, suggest},
 };
 pub(crate) use schema::json_schema;
 use schemars::JsonSchema;
@@ -133,6 +134,10 @@ pub(crate) struct ApiSection {
     /// When set, a bearer token guards everything but /health and /ready.
     #[schemars(with = "Option<String>")]
     pub token: Option<prism_domain::Secret>,
+    /// The origins whose pages may call, such as https://app.example, or "*" for all.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub cors: Vec<Parsed<prism_infra_http::AllowedOrigin>>,
 }
 
 /// What to run after a rollback, before indexing resumes.
@@ -190,6 +195,24 @@ impl Config {
         config.database_url = ambient_url(&variables, database_url)?;
         config.api.listen = ambient(&variables, API_LISTEN)?.map(Parsed);
         Ok(config)
+    }
+
+    /// For a config that is made up, and that no `.env` belongs to.
+    pub(crate) fn listen_as_the_environment_says(&mut self) -> Result<(), ConfigError> {
+        let variables = std::env::var(API_LISTEN).map(|value| (API_LISTEN.to_owned(), value));
+        self.api.listen = ambient(&variables.into_iter().collect(), API_LISTEN)?.map(Parsed);
+        Ok(())
+    }
+
+    /// All that an instance with it may do.
+    pub(crate) fn duties(&self) -> BTreeSet<Duty> {
+        let following =
+            self.networks.iter().map(|it| Duty { network: it.name.clone(), stream: None });
+        let relaying = self.streams.iter().flat_map(|stream| {
+            let networks = stream.subscriptions.iter().map(|(network, _)| network.clone());
+            networks.map(|network| Duty { network, stream: Some(stream.name.clone()) })
+        });
+        following.chain(relaying).collect()
     }
 
     pub(crate) fn empty(folder: &Path) -> Self {

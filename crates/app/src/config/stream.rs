@@ -4,9 +4,7 @@ use std::{collections::BTreeSet, fmt, path::Path, sync::Arc};
 
 use prism_domain::{
     Name,
-    internal::{
-        BUILT_IN, ConfiguredStart, Delivery, Selection, StreamStart, Subscription, Table, suggest,
-    },
+    internal::{ConfiguredStart, Delivery, Includable, StreamStart, Subscription, suggest},
     ports::Sink,
 };
 use schemars::JsonSchema;
@@ -75,34 +73,6 @@ enum DeliveryWord {
     Finalized,
 }
 
-/// Each name that `include` may have on `network`, with a table that it stands for.
-fn includable(network: &Network) -> Vec<(String, Arc<Table>)> {
-    let mut names: Vec<_> =
-        network.index.tables().map(|it| (it.name.clone(), it.clone())).collect();
-    for contract in &network.contracts {
-        for event in &contract.events {
-            let spellings =
-                [contract.name.to_string(), format!("{}.{}", contract.name, event.name())];
-            names.extend(spellings.map(|name| (name, event.table.clone())));
-        }
-    }
-    names
-}
-
-/// Adds the tables that `name` stands for. Returns whether there are any.
-fn include(tables: &mut Vec<Arc<Table>>, includable: &[(String, Arc<Table>)], name: &str) -> bool {
-    let is_built_in = includable.iter().any(|(known, it)| known == name && it.contract().is_none());
-    let named = includable
-        .iter()
-        .filter(|(known, it)| known == name && it.contract().is_none() == is_built_in);
-    for (_, table) in named.clone() {
-        if !tables.iter().any(|known| Arc::ptr_eq(known, table)) {
-            tables.push(table.clone());
-        }
-    }
-    named.count() > 0
-}
-
 impl Stream {
     /// Of each included kind that no alternative of the filter lets through, on any network.
     pub(crate) fn warnings(&self) -> Vec<String> {
@@ -154,14 +124,11 @@ impl Stream {
 
 impl StreamSection {
     fn subscriptions(&self, all: &[Network]) -> Result<Vec<(Name, Subscription)>, Invalid> {
-        let mut common = Subscription::default();
-        common.delivery = if self.delivery == Some(DeliveryWord::Finalized) {
-            Delivery::Finalized
-        } else {
-            Delivery::Instant
+        let delivery = match self.delivery {
+            Some(DeliveryWord::Finalized) => Delivery::Finalized,
+            _ => Delivery::Instant,
         };
-        common.notify_finalized = self.notify_finalized.unwrap_or_default();
-        common.start = match self.start_block.as_ref().map(|start| start.0.0) {
+        let start = match self.start_block.as_ref().map(|start| start.0.0) {
             None => StreamStart::Earliest,
             Some(ConfiguredStart::Latest) => StreamStart::Latest,
             Some(ConfiguredStart::At(block)) => StreamStart::At(block),
@@ -175,27 +142,10 @@ impl StreamSection {
                 .is_none_or(|names| names.iter().any(|name| name == network.name.as_str()))
         };
         let networks: Vec<_> = all.iter().filter(is_chosen).collect();
-        let mut subscriptions = vec![common; networks.len()];
-        let includable: Vec<_> = networks.iter().map(|network| includable(network)).collect();
-
-        let contracts = networks
-            .iter()
-            .flat_map(|network| &network.contracts)
-            .map(|contract| contract.name.to_string());
-        let defaults = Selection::USUAL_TABLES.map(String::from).into_iter().chain(contracts);
-        for (position, name) in
-            self.include.clone().unwrap_or_else(|| defaults.collect()).iter().enumerate()
-        {
-            let hits = subscriptions
-                .iter_mut()
-                .zip(&includable)
-                .map(|(subscription, known)| include(&mut subscription.tables, known, name));
-            if hits.filter(|hit| *hit).count() == 0 && self.include.is_some() {
-                let known: BTreeSet<_> = includable.iter().flatten().map(|it| &it.0).collect();
-                let advice = match Table::built_in(name).is_some() {
-                    true => "see their `index`".to_owned(),
-                    false => suggest(name, &Vec::from_iter(known)),
-                };
+        let includable =
+            Vec::from_iter(networks.iter().map(|it| Includable::new(&it.index, &it.contracts)));
+        for (position, name) in self.include.iter().flatten().enumerate() {
+            if let Some(advice) = Includable::advice(&includable, name) {
                 return Err(Invalid::new(
                     &format!("include[{position}]"),
                     format!("the stream's networks don't index this; {advice}"),
@@ -203,21 +153,12 @@ impl StreamSection {
             }
         }
         let (mut resolved, mut scopes) = (Vec::new(), Vec::new());
-        for (network, mut subscription) in networks.iter().zip(subscriptions) {
+        for (network, includable) in networks.iter().zip(includable) {
+            let mut subscription = includable.subscribe(self.include.as_deref());
+            (subscription.delivery, subscription.start) = (delivery, start);
+            subscription.notify_finalized = self.notify_finalized.unwrap_or_default();
             // `include: []` asks for reorg and finality messages alone.
             if !subscription.tables.is_empty() || self.include.as_ref().is_some_and(Vec::is_empty) {
-                let rank =
-                    |table: &_| BUILT_IN.iter().position(|it| it == table).unwrap_or(usize::MAX);
-                subscription.tables.sort_by_key(rank);
-                let is_whole = |name: &&Name| {
-                    let is_table = network.index.tables().any(|it| it.name == name.as_str());
-                    !is_table && self.include.iter().flatten().any(|it| it == name.as_str())
-                };
-                let contracts = network.contracts.iter().map(|it| &it.name).filter(is_whole);
-                subscription.selection = Selection {
-                    is_default: self.include.is_none(),
-                    contracts: contracts.cloned().collect(),
-                };
                 scopes.push(Scope { network, tables: subscription.tables.clone() });
                 resolved.push((network.name.clone(), subscription));
             }

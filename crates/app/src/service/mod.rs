@@ -29,11 +29,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Prism,
+    api_server::{self, ApiServer},
     config::Config,
     definitions::Definitions,
     display::display,
     error::Error,
-    monitor::{self, ApiServer},
+    monitor,
     storage::Storage,
     terminal::Terminal,
 };
@@ -96,7 +97,7 @@ impl<'a> Service<'a> {
         stop: impl Future<Output = ()>,
         reloads: impl Stream<Item = Result<Config, Error>>,
     ) -> Result<(), Error> {
-        let (listener, mut stop) = (monitor::listen(&self.config).await?, pin!(stop));
+        let (listener, mut stop) = (api_server::listen(&self.config).await?, pin!(stop));
         let database = &self.storage.database;
         let define = self.storage.persist(async || {
             let definitions = Definitions::prepare(&self.config, database).await?;

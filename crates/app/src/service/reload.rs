@@ -8,10 +8,10 @@ use tokio::time::timeout;
 
 use super::{FAREWELL, Service, Tasks};
 use crate::{
+    api_server::{self, ApiServer},
     config::Config,
     definitions::Definitions,
     error::Error,
-    monitor::{self, ApiServer},
     storage::retry,
 };
 
@@ -46,7 +46,7 @@ impl Service<'_> {
         let definitions = retry(Some(PATIENCE), || Definitions::prepare(&config, database)).await?;
         let listener = match config.api.listen == self.config.api.listen {
             true => None,
-            false => Some(monitor::listen(&config).await?),
+            false => Some(api_server::listen(&config).await?),
         };
         retry(Some(PATIENCE), || definitions.apply(database)).await?;
         match listener {

@@ -37,6 +37,18 @@ pub enum Cell {
 }
 
 impl Cell {
+    /// About how many bytes it takes as JSON.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Null | Self::Boolean(_) | Self::Integer(_) => 8,
+            Self::Numeric { .. } | Self::Address(_) | Self::Hash(_) => 64,
+            Self::Decimal(digits) => digits.len(),
+            Self::Bytes(bytes) => 2 * bytes.len(),
+            Self::Text(text) => text.len(),
+            Self::Json(json) => json.to_string().len(),
+        }
+    }
+
     /// As messages have it: wide integers as decimal strings, and bytes as lower-case hex.
     pub fn to_json(&self) -> Value {
         match self {

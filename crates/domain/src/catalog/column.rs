@@ -70,6 +70,12 @@ impl ColumnType {
 }
 
 impl Column {
+    /// Whether it has an index that goes on to the block. A hash finds a row or two. An address or
+    /// a topic finds many, which readers want by height.
+    pub fn is_indexed_by_block(&self) -> bool {
+        self.is_indexed && (self.kind == ColumnType::Address || !self.name.ends_with("_hash"))
+    }
+
     pub(crate) fn nullable(self) -> Self {
         Self { is_nullable: true, ..self }
     }

@@ -12,6 +12,7 @@ mod logs;
 mod native_transfers;
 mod raw_logs;
 mod row;
+mod summaries;
 mod token_transfers;
 mod transactions;
 
@@ -24,6 +25,7 @@ pub use column::{Column, ColumnType, Role};
 pub use raw_logs::RAW_LOGS;
 pub(crate) use raw_logs::raw_log;
 pub use row::{Row, TableBlock};
+pub use summaries::{ACCOUNTS_TABLE, TOKENS};
 
 use crate::{Header, IndexSettings, Log, Name, NativeTransfer, Transaction};
 
@@ -44,7 +46,7 @@ pub static BUILT_IN: LazyLock<Vec<Arc<Table>>> = LazyLock::new(|| {
     tables.map(Arc::new).into()
 });
 
-/// A table whose rows belong to blocks.
+/// A table that prism fills.
 #[derive(Debug)]
 pub struct Table {
     /// Its name in SQL, without the schema.
@@ -76,6 +78,11 @@ pub enum Origin {
     },
     /// From the logs of any contract that no event's table holds faithfully.
     RawLogs,
+    /// From all the rows of built-in tables that have one address. A row belongs to no one block.
+    Summary {
+        /// The entry of the config's `index` that turns it on.
+        entry: &'static str,
+    },
     /// From a query over other tables. A row belongs to no one block.
     Derived {
         /// The columns of each index.
@@ -120,6 +127,7 @@ impl Table {
             Origin::BuiltIn { kind, .. } => kind,
             Origin::Event { .. } => CONTRACT_EVENT,
             Origin::RawLogs => "raw_log",
+            Origin::Summary { .. } => "summary",
             Origin::Derived { .. } => "derived_row",
         }
     }
@@ -152,6 +160,11 @@ impl Table {
 
     /// Whether each row belongs to a block, and has its number and time.
     pub fn has_blocks(&self) -> bool {
-        !matches!(self.origin, Origin::Derived { .. })
+        !matches!(self.origin, Origin::Derived { .. } | Origin::Summary { .. })
+    }
+
+    /// Whether a user's query defines it.
+    pub fn is_derived(&self) -> bool {
+        matches!(self.origin, Origin::Derived { .. })
     }
 }

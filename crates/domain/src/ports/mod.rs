@@ -4,6 +4,7 @@ pub(crate) mod contract;
 pub(crate) mod derived;
 pub(crate) mod history;
 pub(crate) mod lease;
+pub(crate) mod live;
 pub(crate) mod network;
 pub(crate) mod outbox;
 pub(crate) mod query;

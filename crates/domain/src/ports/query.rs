@@ -5,28 +5,43 @@ use serde_json::Value;
 
 use super::{StoreError, network::DatedRow};
 use crate::{
-    AccountActivity, Address, BlockHash, BlockNumber, ChainId, Epoch, Position, ReorgSummary, Row,
-    Sorting, StoredNetwork, StoredToken, Table, TxHash,
+    Address, BlockHash, BlockNumber, ChainId, Epoch, Name, Place, ReorgSummary, Search,
+    StoredNetwork, StoredToken, Table, TxHash,
 };
 
-/// A row's place: its block and, as far as it has them, its transaction, log and batch index.
-pub type RowKey = [u64; 4];
+/// A page of rows.
+#[derive(Debug, Clone, Default)]
+pub struct Found {
+    /// Those of a table without blocks have block 0.
+    pub rows: Vec<DatedRow>,
+    /// That of the last row.
+    pub end: Option<Place>,
+    /// Whether more rows follow.
+    pub has_more: bool,
+    /// The last block that a derived table covers.
+    pub last_block: Option<BlockNumber>,
+}
 
-/// A request for rows, newest first.
-#[derive(Debug, Clone)]
-pub struct RowQuery {
-    /// From which table.
-    pub table: Arc<Table>,
-    /// From which blocks.
-    pub blocks: RangeInclusive<BlockNumber>,
-    /// Only final rows, or only those that aren't.
-    pub finalized: Option<bool>,
-    /// Indexed columns, each with the bytes that it must have.
-    pub equal: Vec<(String, Vec<u8>)>,
-    /// Only rows before this one.
-    pub before: Option<RowKey>,
-    /// At most this many.
-    pub limit: u64,
+/// The tables, as they were at one moment.
+#[async_trait]
+pub trait Snapshot: Send {
+    /// The stored network with this name.
+    async fn network(&mut self, name: &str) -> Result<Option<StoredNetwork>, StoreError>;
+
+    /// Refused if a value doesn't fit its column.
+    async fn search(&mut self, chain_id: ChainId, search: &Search) -> Result<Found, StoreError>;
+
+    /// The rows of a built-in table that have these keys, in any order. `unread` is as in a search.
+    async fn look_up(
+        &mut self,
+        chain_id: ChainId,
+        table: &Arc<Table>,
+        keys: &[Vec<String>],
+        unread: &[String],
+    ) -> Result<Vec<DatedRow>, StoreError>;
+
+    /// From now on, reading is refused once the rows have this [weight](crate::Cell::weight) in all.
+    fn limit_weight(&mut self, bytes: usize);
 }
 
 /// A reorg, with the start of its lists.
@@ -68,50 +83,17 @@ pub struct TokenQuery {
     pub limit: u64,
 }
 
-/// A request for rows of a derived table. Values are text, as rows spell them.
-#[derive(Debug, Clone)]
-pub struct DerivedQuery {
-    /// The table.
-    pub table: Arc<Table>,
-    /// Indexed columns, and the value that each must have.
-    pub equal: Vec<(String, String)>,
-    /// The order.
-    pub sorting: Sorting,
-    /// Only the rows after the one with these values in that order's columns.
-    pub after: Option<Vec<Option<String>>>,
-    /// At most this many.
-    pub limit: u64,
-}
-
 /// Reads for the API. They are bounded in time, and never keep a writer waiting.
 #[async_trait]
 pub trait Queries: Send + Sync {
     /// The stored network with this name.
     async fn network(&self, name: &str) -> Result<Option<StoredNetwork>, StoreError>;
 
-    /// The rows, and the network's position in the same snapshot.
-    async fn rows(
-        &self,
-        chain_id: ChainId,
-        query: &RowQuery,
-    ) -> Result<(Position, Vec<DatedRow>), StoreError>;
+    /// A snapshot in which the `derived` tables can be read too.
+    async fn open(&self, derived: &[Arc<Table>]) -> Result<Box<dyn Snapshot>, StoreError>;
 
-    /// A row of `accounts`.
-    async fn account(
-        &self,
-        chain_id: ChainId,
-        address: Address,
-    ) -> Result<Option<AccountActivity>, StoreError>;
-
-    /// A derived table, as readers have it now.
-    async fn derived_table(&self, name: &str) -> Result<Option<Arc<Table>>, StoreError>;
-
-    /// Its rows, and the last block that they cover. Refused if a value doesn't fit its column.
-    async fn derived_rows(
-        &self,
-        chain_id: ChainId,
-        query: &DerivedQuery,
-    ) -> Result<(Option<BlockNumber>, Vec<Row>), StoreError>;
+    /// The derived tables, as readers have them now.
+    async fn derived_tables(&self) -> Result<Vec<Arc<Table>>, StoreError>;
 
     /// Rows of `tokens`.
     async fn tokens(
@@ -133,6 +115,9 @@ pub trait Queries: Send + Sync {
 pub trait Monitor: Send + Sync {
     /// For each network, its entry in `prism status --json`, with its `streams` and `endpoints`.
     async fn networks(&self) -> Result<Vec<Value>, StoreError>;
+
+    /// Whether it is storing blocks of `network` as fast as it can.
+    fn is_backfilling(&self, network: &Name) -> bool;
 
     /// The metrics, in Prometheus's text format.
     async fn metrics(&self) -> String;

@@ -1,6 +1,8 @@
 //! Publishing the tables as messages.
 
+mod bookmark;
 mod filter;
+mod include;
 mod message;
 mod selection;
 mod store;
@@ -8,7 +10,9 @@ mod wire;
 
 use std::{ops::Range, sync::Arc};
 
+pub use bookmark::{Bookmark, InvalidBookmark};
 pub use filter::{AddressSet, Filter, Test, Watchlists};
+pub use include::Includable;
 pub use message::{Composer, Message, MessageKind, ReorgNotice, format_time};
 pub use selection::{Ready, Selection};
 pub use store::{StoreIdentity, StoreName};

@@ -5,7 +5,7 @@
 
 use prism_domain::{
     BlockRows,
-    internal::{BUILT_IN, IndexSettings, NetworkSpec, Segment},
+    internal::{BUILT_IN, Column, IndexSettings, NetworkSpec, Segment},
 };
 use sqlx::{AssertSqlSafe, raw_sql};
 
@@ -138,11 +138,11 @@ impl PgChain {
 /// The statements that build a partition's look-up indexes, those of the small `blocks` last.
 fn indexes(id: u32) -> Vec<String> {
     let columns = BUILT_IN.iter().rev().flat_map(|table| {
-        table.columns.iter().filter(|it| it.is_indexed).map(|column| (&table.name, &column.name))
+        table.columns.iter().filter(|it| it.is_indexed).map(|column| (&table.name, column))
     });
-    let create = |(table, column): (&String, &String)| {
-        // A hash finds a row or two. An address or a topic finds many, which readers want by height.
-        let order = if column.ends_with("_hash") { "" } else { ", block_number" };
+    let create = |(table, column): (&String, &Column)| {
+        let order = if column.is_indexed_by_block() { ", block_number" } else { "" };
+        let column = &column.name;
         format!(
             "CREATE INDEX IF NOT EXISTS {table}_p{id}_{column} ON {table}_p{id} ({column}{order});"
         )

@@ -4,7 +4,7 @@
 
 use prism_domain::internal::Table;
 
-use super::indexes::index_name;
+use super::indexes::{index_name, index_names};
 use crate::{
     Database,
     rows::{SHARED_COLUMNS, sql_type},
@@ -61,7 +61,7 @@ impl StoredTable {
 
     /// The look-up indexes that prism may have built.
     fn own_indexes(&self) -> Vec<String> {
-        self.columns.iter().map(|(column, _)| index_name(&self.name, column)).collect()
+        self.columns.iter().flat_map(|(column, _)| index_names(&self.name, column)).collect()
     }
 
     /// What users have built on `column`, or on any part of the table.

@@ -21,7 +21,7 @@ use prism_domain::{
 };
 use sqlx::postgres::PgRow;
 
-pub(crate) use self::registration::Verdict;
+pub(crate) use self::{indexes::index_names, registration::Verdict};
 use crate::{
     Database, gaps,
     networks::read_network,

@@ -114,7 +114,7 @@ impl PgOutbox {
         }
         let (mut found, mut blocks) = (found.into_iter(), Vec::new());
         for number in found.by_ref().take(FOUND_BLOCKS) {
-            for mut block in self.page(tx, &tables, number..number + 1, 1).await?.0 {
+            for mut block in self.pages().page(tx, &tables, number..number + 1, 1).await?.0 {
                 block.content.rows.retain(|row| replay.concerns(row));
                 blocks.push(block);
             }

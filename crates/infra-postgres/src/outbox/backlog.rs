@@ -3,14 +3,14 @@
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use prism_domain::{
-    BlockNumber, BlockRef, Epoch, Position,
+    BlockNumber, BlockRef, ChainId, Epoch, Position,
     internal::{Backlog, Cursor, StoredBlock, Subscription, Table, TableBlock},
     ports::StoreError,
 };
 use sqlx::AssertSqlSafe;
 
-use super::PgOutbox;
 use crate::{
+    Database,
     chain::block_ref,
     reorg_log,
     rows::reaching,
@@ -20,7 +20,13 @@ use crate::{
 /// Each block with events: its hash and time, wherever they are kept.
 pub(super) const KNOWN_BLOCKS: &str = "(SELECT chain_id, block_number, block_hash, block_time FROM blocks UNION ALL SELECT * FROM event_blocks) known";
 
-impl PgOutbox {
+/// Reads one chain's rows for streams and live readers.
+pub(super) struct Pages<'a> {
+    pub database: &'a Database,
+    pub chain_id: ChainId,
+}
+
+impl Pages<'_> {
     /// What goes before any block: a reorg, or news of finality.
     pub(super) async fn notice(
         &self,

@@ -57,7 +57,7 @@ impl PgOutbox {
         }
         let ahead = ready.after(&cursor, gaps.iter().map(|(gap, _)| gap));
         if !ahead.is_empty() {
-            let (blocks, range) = self.page(tx, &ready.tables, ahead, blocks).await?;
+            let (blocks, range) = self.pages().page(tx, &ready.tables, ahead, blocks).await?;
             return Ok(Backlog::Blocks { blocks, next_block: range.end });
         }
 
@@ -77,7 +77,7 @@ impl PgOutbox {
                 continue;
             }
             let tables = Vec::from_iter(ready.tables.iter().filter(|it| gap.concerns(it)).cloned());
-            let (mut blocks, read) = self.page(tx, &tables, stored, blocks).await?;
+            let (mut blocks, read) = self.pages().page(tx, &tables, stored, blocks).await?;
             self.keep_lacked(tx, gap, &mut blocks).await?;
             return Ok(Backlog::History {
                 cause: Lateness::Gap(gap.id),

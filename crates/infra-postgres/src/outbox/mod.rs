@@ -5,6 +5,7 @@ mod backlog;
 mod control;
 mod dead_letters;
 mod debts;
+mod live;
 mod page_size;
 
 use std::{collections::HashSet, ops::Range, sync::Arc};
@@ -20,7 +21,7 @@ use prism_domain::{
 };
 use sqlx::{AssertSqlSafe, SqlSafeStr, postgres::PgRow};
 
-use self::dead_letters::IS_ORPHANED;
+use self::{backlog::Pages, dead_letters::IS_ORPHANED};
 use crate::{
     Database,
     networks::read_network,
@@ -46,6 +47,10 @@ fn cursor(row: &PgRow) -> Result<Cursor> {
 }
 
 impl PgOutbox {
+    fn pages(&self) -> Pages<'_> {
+        Pages { database: &self.database, chain_id: self.chain_id }
+    }
+
     /// A statement whose first two parameters are the cursor's key.
     fn keyed(&self, sql: impl SqlSafeStr) -> Statement<'_> {
         query(sql).bind(self.stream.as_str()).bind(int(self.chain_id.0))
@@ -117,7 +122,7 @@ impl Outbox for PgOutbox {
                     let first_stored = ready.as_ref().map_or(cursor.next_block, |it| it.whole_from);
                     let store_from = cursor.store_from.max(first_stored);
                     let has_dead_letters = row.read("has_dead_letters")?;
-                    let mut urgent = self.notice(&mut tx, subscription, &position, cursor).await?;
+                    let mut urgent = self.pages().notice(&mut tx, subscription, &position, cursor).await?;
                     if has_dead_letters && cursor.epoch == position.epoch {
                         urgent = self.due_letter(&mut tx, &network.spec.name).await?.or(urgent);
                     }

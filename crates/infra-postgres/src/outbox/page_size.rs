@@ -8,7 +8,7 @@ use prism_domain::{
 };
 use sqlx::AssertSqlSafe;
 
-use super::{PgOutbox, backlog::KNOWN_BLOCKS};
+use super::backlog::{KNOWN_BLOCKS, Pages};
 use crate::sql::{ReadColumn, Result, Tx, int, query, quoted};
 
 /// A page ends with the block in which its tables together reach this size.
@@ -18,7 +18,7 @@ const ROW_BYTES: usize = 256;
 /// JSON is held as a tree, which takes several times its text.
 const JSON_WEIGHT: usize = 4;
 
-impl PgOutbox {
+impl Pages<'_> {
     /// The first block of `range` that is left for the next page. A page has at least one block,
     /// and at most `blocks` that have rows.
     pub(super) async fn page_end(
