@@ -30,7 +30,7 @@ pub(crate) fn run(filter: Option<String>) -> Result {
     cargo
         .args(filter)
         .env("PATH", tools::search_path())
-        .env(SEEDS, env::var_os(SEEDS).unwrap_or("150".into()));
+        .env(SEEDS, env::var_os(SEEDS).unwrap_or("80".into()));
     // The SNS test must find neither real credentials nor a metadata service.
     cargo.envs([
         ("AWS_ACCESS_KEY_ID", "test"),

@@ -15,7 +15,7 @@ use crate::shell::{Error, Result, run, target_dir};
 enum Origin {
     /// A Debian package, installed for the whole system.
     Apt(&'static str),
-    /// An npm package whose binary is in a package for the platform. It goes under `target/tools`.
+    /// npm packages, with spaces between them. They go under `target/tools`.
     Npm(&'static str),
     /// A PyPI package, in a virtual environment under `target/tools`.
     Pip(&'static str),
@@ -38,6 +38,10 @@ const NPM: Tool = Tool("npm", Origin::Apt("npm"));
 pub(crate) const FOR_TESTS: &[Tool] = &[
     POSTGRES,
     Tool("anvil", Origin::Npm("@foundry-rs/anvil@1.7.1")),
+    Tool(
+        "graphql-codegen",
+        Origin::Npm("@graphql-codegen/cli@6.3.1 graphql@16.16.0 graphql-request@7.4.0"),
+    ),
     Tool("pgbouncer", Origin::Apt("pgbouncer")),
     Tool("redis-server", Origin::Apt("redis-server")),
     Tool("rabbitmq-server", Origin::Apt("rabbitmq-server")),
@@ -68,7 +72,7 @@ pub(crate) fn search_path() -> OsString {
         .chain(bins_under(Path::new("/usr/lib/postgresql")))
         .chain(bins_under(&home().join("node_modules/@foundry-rs")))
         .chain(bins_under(&home()))
-        .chain(["/usr/sbin".into()]);
+        .chain([home().join("node_modules/.bin"), "/usr/sbin".into()]);
     env::join_paths(folders).unwrap_or(path.clone())
 }
 
@@ -109,7 +113,9 @@ impl Tool {
                 NPM.ensure()?;
                 eprintln!("installing {package} with npm, into {}", home().display());
                 run(Command::new("npm")
-                    .args(["install", "--no-audit", "--no-fund", package, "--prefix"])
+                    .args(["install", "--no-audit", "--no-fund"])
+                    .args(package.split(' '))
+                    .arg("--prefix")
                     .arg(home()))?;
             }
         }

@@ -1,84 +1,16 @@
-//! The read API, the metrics and the status page.
+//! The REST API and the metrics.
 
 use std::{collections::BTreeSet, process::Stdio};
 
-use prism_testkit::{Effect, Fault, SimNode, Tables, Traffic};
+use prism_testkit::{Effect, Fault, Tables, Traffic};
 use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, process::Command};
 
 use crate::{
-    browser::Browser,
-    project::{Prism, Project, node},
-    support::{TestDatabase, eventually},
+    project::node,
+    served::{CONTRACT, Served, TOKEN},
+    support::eventually,
 };
-
-const TOKEN: &str = "s3cret-token";
-const CONTRACT: &str = "contracts: { name: Coin, events: 'event Transfer(address indexed from, address indexed to, uint256 value)' }";
-
-/// prism at the head of a simulated chain, with a token on its API.
-struct Served {
-    url: String,
-    prism: Prism,
-    project: Project,
-    node: SimNode,
-    db: TestDatabase,
-}
-
-impl Served {
-    async fn start(length: u64, sections: &str) -> Self {
-        let (db, node) = (TestDatabase::new().await, node(length).await);
-        let project = Project::following(
-            &db,
-            &node,
-            "finality: 12",
-            &format!("api: {{ token: {TOKEN} }}\n{sections}"),
-        );
-        let prism = project.start("run");
-        let served = Self { url: prism.api_url().await, prism, project, node, db };
-        served.await_head().await;
-        served
-    }
-
-    async fn await_head(&self) {
-        self.db.await_head(&self.node.chain()).await;
-        let head = self.node.chain().head().number;
-        eventually("prism was ready", async || {
-            self.get("/ready?network=test").await.0 == 200
-                && self.metric("tip_block").await == head as f64
-        })
-        .await;
-    }
-
-    async fn text(&self, path: &str) -> (u16, String) {
-        let response = reqwest::Client::new()
-            .get(format!("{}{path}", self.url))
-            .bearer_auth(TOKEN)
-            .send()
-            .await
-            .unwrap();
-        (response.status().as_u16(), response.text().await.unwrap())
-    }
-
-    async fn get(&self, path: &str) -> (u16, Value) {
-        let (status, text) = self
-            .text(&if path.starts_with('/') { path.into() } else { format!("/api/v1/test/{path}") })
-            .await;
-        (status, text.parse().unwrap())
-    }
-
-    /// The sum of the series whose name and labels contain each of `words`.
-    async fn metric(&self, words: &str) -> f64 {
-        let text = self.text("/metrics").await.1;
-        let series: Vec<_> = text
-            .lines()
-            .filter(|line| {
-                line.starts_with("prism_") && words.split(' ').all(|word| line.contains(word))
-            })
-            .collect();
-        assert!(!series.is_empty(), "there is no {words} in\n{text}");
-        series.iter().map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
-    }
-}
 
 fn place(row: &Value) -> [u64; 4] {
     ["block_number", "tx_index", "log_index", "batch_index"]
@@ -343,54 +275,26 @@ async fn schemathesis_finds_no_departure_from_the_document() {
         "--header",
         &format!("Authorization: Bearer {TOKEN}"),
     ]);
-    succeeds(
+    // On a slow machine, the head would stand still for so long that the network is not ready.
+    let mine = async {
+        loop {
+            tokio::time::sleep(std::time::Duration::from_secs(10)).await;
+            served.node.update(|chain| chain.mine(1));
+        }
+    };
+    let run = succeeds(
         command
+            .args(["--exclude-path-regex", "/live$"])
             .args(["--checks", "all", "--max-examples", "25", "--seed", "1"])
             .current_dir(served.project.path()),
         "",
-    )
-    .await;
-}
-
-#[cfg(feature = "csv")]
-#[tokio::test]
-#[ignore = "needs Chromium and its driver; `cargo xtask test` runs it"]
-async fn the_page_asks_for_the_token_and_shows_a_reorg_as_it_happens() {
-    let served = Served::start(
-        40,
-        &format!("{CONTRACT}\nstreams: {{ name: deposits, type: csv, path: out }}"),
-    )
-    .await;
-    let browser = Browser::open(&served.url).await;
-    browser.await_true("!document.querySelector('#login').hidden").await;
-    browser.run(&format!("document.querySelector('#token').value = '{TOKEN}'; document.querySelector('#login button').click()")).await;
-    browser.await_true("document.querySelector('.state')?.textContent === 'following' && !document.querySelector('.orphan')").await;
-
-    let orphans = served.node.update(|chain| chain.reorg(3, 6));
-    browser.await_true("document.querySelectorAll('.orphan').length === 3").await;
-    browser
-        .await_true("document.querySelector('.reorgs').textContent.includes('3 blocks after 37')")
-        .await;
-    let hash = orphans.iter().find_map(|block| block.tx_hashes.first()).unwrap();
-    browser.run(&format!("document.querySelector('.lookup input').value = '{hash}'; document.querySelector('.lookup button').click()")).await;
-    browser.await_true("document.querySelector('.found').textContent.includes('epoch 1 removed this transaction')").await;
-    browser.await_true("document.querySelector('.finality').textContent.includes('31')").await;
-    browser.photograph().await;
-
-    served.node.inject(Fault::always(Effect::error(-1, "<img id=planted src=x>")));
-    browser
-        .await_true("document.querySelector('.reason').textContent.includes('<img id=planted')")
-        .await;
-    assert_eq!(browser.run("return document.querySelector('#planted')").await, Value::Null);
+    );
+    tokio::select! { () = run => {}, () = mine => {} }
 }
 
 #[tokio::test]
 async fn a_table_that_is_not_indexed_is_named_rather_than_empty() {
-    let (db, node) = (TestDatabase::new().await, node(9).await);
-    let project = Project::following(&db, &node, "index: token_transfers", "");
-    let prism = project.start("run");
-    let served = Served { url: prism.api_url().await, prism, project, node, db };
-    served.await_head().await;
+    let served = Served::on(node(9).await, "index: token_transfers", "").await;
     let hash = prism_domain::B256::ZERO;
     for (route, table) in [
         (format!("transactions/{hash}"), "transactions"),
@@ -402,4 +306,30 @@ async fn a_table_that_is_not_indexed_is_named_rather_than_empty() {
     }
     assert_eq!(served.get("token-transfers").await.0, 200);
     assert_eq!(served.get("stats?limit=1").await.0, 400);
+}
+
+#[tokio::test]
+async fn only_the_listed_origins_may_call_and_their_preflight_needs_no_token() {
+    let served = Served::start(3, "").await;
+    let allowed = async |method: &str, origin: &str| {
+        let request = reqwest::Client::new()
+            .request(method.parse().unwrap(), format!("{}/graphql", served.url))
+            .header("origin", origin)
+            .header("access-control-request-method", "POST")
+            .header("access-control-request-headers", "authorization");
+        let response = request.send().await.unwrap();
+        let origin = response.headers().get("access-control-allow-origin");
+        (response.status().as_u16(), origin.map(|it| it.to_str().unwrap().to_owned()))
+    };
+    let app = "https://app.example";
+    assert_eq!(allowed("OPTIONS", app).await, (401, None));
+    served.reconfigure("api: {", "api: { cors: 'https://App.example/',").await;
+    assert_eq!(allowed("OPTIONS", app).await, (200, Some(app.into())));
+    // A page can read why it was refused.
+    assert_eq!(allowed("POST", app).await, (401, Some(app.into())));
+    for other in ["https://app.example.net", "http://app.example", "null"] {
+        assert_eq!(allowed("OPTIONS", other).await.1, None, "{other}");
+    }
+    served.reconfigure("'https://App.example/'", "['*']").await;
+    assert_eq!(allowed("OPTIONS", app).await, (200, Some("*".into())));
 }

@@ -1,6 +1,9 @@
 //! Headless Chromium, through WebDriver.
 
+use std::panic::AssertUnwindSafe;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures_util::FutureExt;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -50,8 +53,31 @@ impl Browser {
     }
 
     pub(crate) async fn await_true(&self, expression: &str) {
-        eventually(expression, async || self.run(&format!("return {expression}")).await == true)
-            .await;
+        let holds = async || self.run(&format!("return {expression}")).await == true;
+        if AssertUnwindSafe(eventually(expression, holds)).catch_unwind().await.is_err() {
+            panic!("the page says:\n{}", self.run("return document.body.innerText").await);
+        }
+    }
+
+    pub(crate) async fn await_text(&self, selector: &str, words: &str) {
+        let (selector, words) = (json!(selector), json!(words));
+        let element = format!("document.querySelector({selector})");
+        self.await_true(&format!(
+            "{element}?.checkVisibility() && {element}.textContent.includes({words})"
+        ))
+        .await;
+    }
+
+    pub(crate) async fn click(&self, selector: &str) {
+        self.run(&format!("document.querySelector({}).click()", json!(selector))).await;
+    }
+
+    /// Types `text` into the field of the form at `selector`, and presses its button.
+    pub(crate) async fn submit(&self, selector: &str, text: &str) {
+        let field = format!("document.querySelector('{selector} :is(input, textarea)')");
+        self.await_true(&format!("{field}?.checkVisibility()")).await;
+        self.run(&format!("{field}.value = {}", json!(text))).await;
+        self.click(&format!("{selector} button")).await;
     }
 
     async fn devtools(&self, command: &str, params: Value) -> Value {
@@ -63,20 +89,20 @@ impl Browser {
     }
 
     /// Checks that the page fits a desktop and a phone, and saves how it looks under `target/tmp`.
-    pub(crate) async fn photograph(&self) {
-        for (scheme, width, height) in [("light", 1100, 700), ("dark", 390, 1000)] {
+    pub(crate) async fn photograph(&self, name: &str) {
+        for (scheme, width, height) in [("dark", 360, 1500), ("light", 1100, 900)] {
             self.devtools(
                 "Emulation.setEmulatedMedia",
                 json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] }),
             )
             .await;
             self.devtools("Emulation.setDeviceMetricsOverride", json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false })).await;
-            self.await_true("[...document.querySelectorAll('main *')].every((it) => it.getBoundingClientRect().right <= innerWidth)").await;
+            self.await_true("[...document.querySelectorAll('body :not(svg *)')].every((it) => it.getBoundingClientRect().right <= innerWidth)").await;
             let png = BASE64_STANDARD.decode(
                 self.devtools("Page.captureScreenshot", json!({})).await["data"].as_str().unwrap(),
             );
             std::fs::write(
-                format!("{}/status-{scheme}.png", env!("CARGO_TARGET_TMPDIR")),
+                format!("{}/{name}-{scheme}.png", env!("CARGO_TARGET_TMPDIR")),
                 png.unwrap(),
             )
             .unwrap();

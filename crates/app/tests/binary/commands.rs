@@ -2,18 +2,21 @@
 
 use crate::{
     project::{Project, node},
+    servers::free_port,
     support::{DEFAULT_TABLES, TestDatabase},
 };
 
 #[tokio::test]
 async fn the_demo_shows_blocks_a_reorg_and_its_repair() {
-    let project = Project::without_database();
+    let (mut project, address) =
+        (Project::without_database(), format!("127.0.0.1:{}", free_port()));
+    project.environment.push(("PRISM_API_LISTEN".into(), address.clone()));
     let demo = project.run("demo --blocks 12", 0).await;
     for words in [
         "stored up to block 12",
         "reorg: rolled back",
         "reorg repaired",
-        "the status page and the API are at http://127.0.0.1:",
+        &format!("the status page and the API are at http://{address}/"),
     ] {
         demo.assert_logged(words);
     }

@@ -6,12 +6,16 @@ mod api;
 mod balances;
 mod browser;
 mod commands;
+mod dashboard;
 #[cfg(feature = "webhook")]
 mod deposits;
 mod derived;
 mod dev_node;
+mod graphql;
 mod hardhat;
 mod hosted_database;
+mod live;
+mod look_ups;
 mod manual;
 mod many_tables;
 mod pgbouncer;
@@ -29,9 +33,11 @@ mod replicas;
 mod restores;
 mod reth_recorded;
 mod running;
+mod served;
 mod servers;
 mod several_networks;
 mod sinks;
+mod status_page;
 #[cfg(feature = "webhook")]
 mod streams;
 #[path = "../support/mod.rs"]

@@ -1,6 +1,7 @@
 //! A real database for each test. The library's tests and the binary's both use it.
 #![allow(dead_code, reason = "each of the two test binaries uses a part")]
 
+pub(crate) mod event_source;
 pub(crate) mod manual;
 pub(crate) mod provider;
 

@@ -9,6 +9,7 @@ mod clock;
 mod derived;
 mod fresh_index;
 mod instance;
+mod live;
 mod node;
 mod operator;
 mod promises;
@@ -25,6 +26,7 @@ use std::{
 
 use fastrand::Rng;
 use futures_util::FutureExt;
+use live::LiveReader;
 use node::Node;
 use operator::Operator;
 use prism_domain::BlockRef;
@@ -72,6 +74,7 @@ struct World {
     db: Arc<TestDatabase>,
     node: Node,
     operator: Operator,
+    live_reader: Option<LiveReader>,
     /// The blocks that each stream's consumer has held as final.
     once_final: [HashSet<BlockRef>; 3],
     /// What has happened, for the report of a failure.
@@ -87,7 +90,9 @@ impl World {
         // Some choices are made once, at the start, so that is when a lie matters most.
         story.extend((0..rng.u8(..3)).map(|_| node.misbehave()));
         let operator = Operator::start(db.clone(), setup, &node, rng.fork()).await;
-        Self { rng, db, node, operator, once_final: <_>::default(), story }
+        let reader = LiveReader::any(&operator.setup, operator.ports.subscribe(), rng.fork());
+        let live_reader = rng.bool().then_some(reader);
+        Self { rng, db, node, operator, live_reader, once_final: <_>::default(), story }
     }
 
     async fn run(mut self) {
@@ -123,6 +128,7 @@ impl World {
         self.check_tables().await;
         self.check_derived_against_the_chain().await;
         self.check_consumers().await;
+        self.check_the_live_reader().await;
         self.check_that_each_reorg_had_a_rival().await;
         if self.operator.start_before_additions.is_some() {
             self.check_against_a_fresh_index().await;

@@ -10,6 +10,7 @@ use prism_domain::{
 use prism_infra_postgres::Database;
 use prism_testkit::{SimChain, SimSink};
 use sqlx::{AssertSqlSafe, raw_sql};
+use tokio::sync::watch;
 
 use super::{
     derived::Definition,
@@ -44,6 +45,8 @@ pub(super) struct Operator {
     rpc: String,
     pub prism: Prism,
     instances: Vec<Instance>,
+    /// Those of the instances' APIs.
+    pub ports: watch::Sender<Vec<u16>>,
     /// The highest block that the store has begun at, if the config has had an addition.
     pub start_before_additions: Option<u64>,
     backup: Option<Backup>,
@@ -85,6 +88,7 @@ impl Operator {
             rpc,
             prism,
             instances: Vec::new(),
+            ports: <_>::default(),
             start_before_additions: None,
             backup: None,
             lowest_rollback: u64::MAX,
@@ -106,6 +110,7 @@ impl Operator {
         while self.instances.len() < self.setup.replicas {
             self.instances.push(Instance::start(&self.prism, &self.yaml()));
         }
+        self.ports.send_replace(self.instances.iter().map(|it| it.port).collect());
     }
 
     /// Only one that starts alone with an older config may end, by refusing that.

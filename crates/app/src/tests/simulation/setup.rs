@@ -161,7 +161,6 @@ impl Setup {
         let common = format!("type: sim, include: {include:?}");
         format!(
             "database: {{ url: '{database}&connect_timeout=600' }}
-api: {{ listen: '127.0.0.1:0' }}
 networks: {{ name: test, rpc: {rpc}, start_block: {start}, index: {index:?}, {poll} large_transfer_threshold: {threshold},
   integrity: {integrity}, finality: finalized, reorg_handling: {{ window_size: {window} }}, {ws} }}
 contracts: [{contracts}]
