@@ -3,38 +3,48 @@
 use std::time::{Duration, Instant};
 
 use prism_testkit::Traffic;
+use tokio::process::Child;
 
 use crate::{
     Error, Result,
     rig::{Rig, quantile},
 };
 
-const REQUESTS: usize = 300;
+pub(crate) const REQUESTS: usize = 300;
+
+/// Starts prism, and returns it with its API's URL once it is at the head.
+pub(crate) async fn serve(rig: &Rig, settings: &str, sections: &str) -> Result<(Child, String)> {
+    let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+    rig.configure(settings, &format!("{sections}\napi: {{ listen: '{address}' }}"))?;
+    let (prism, url) = (rig.prism("run").spawn()?, format!("http://{address}"));
+    let ready = format!("{url}/ready?network=bench");
+    while !reqwest::get(&ready).await.is_ok_and(|response| response.status().is_success()) {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok((prism, url))
+}
+
+/// Drawn by row, so busy addresses come up as often as they do on the chain.
+pub(crate) async fn sample(rig: &Rig, column: &str, table: &str) -> Result<Vec<String>> {
+    let select = format!(
+        "SELECT '0x' || encode({column}, 'hex') FROM {table} ORDER BY md5(tx_hash) LIMIT {REQUESTS}"
+    );
+    Ok(rig.query("prism", &select).await?.lines().map(str::to_owned).collect())
+}
 
 /// `contracts` must define `Token`, with a `Transfer` event.
 pub(crate) async fn measure(rig: &Rig, blocks: u64, contracts: &str) -> Result {
-    let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    rig.configure("", &format!("{contracts}\napi: {{ listen: '{address}' }}"))?;
-    let _prism = rig.prism("run").spawn()?;
+    let (_prism, url) = serve(rig, "", contracts).await?;
     let client = reqwest::Client::new();
     let get = async |path: &str| {
-        let response = client.get(format!("http://{address}{path}")).send().await.ok()?;
+        let response = client.get(format!("{url}{path}")).send().await.ok()?;
         let status = response.status();
         response.bytes().await.ok().map(|_| status.as_u16())
     };
-    while get("/ready?network=bench").await != Some(200) {
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
     // Autovacuum does this within a minute of a backfill.
     rig.query("prism", "ANALYZE").await?;
 
-    // Drawn by row, so busy addresses come up as often as they do on the chain.
-    let sample = async |column: &str, table: &str| -> Result<Vec<String>> {
-        let select = format!(
-            "SELECT '0x' || encode({column}, 'hex') FROM {table} ORDER BY md5(tx_hash) LIMIT {REQUESTS}"
-        );
-        Ok(rig.query("prism", &select).await?.lines().map(str::to_owned).collect())
-    };
+    let sample = async |column: &str, table: &str| sample(rig, column, table).await;
     let (hashes, senders) =
         (sample("tx_hash", "transactions").await?, sample("from_address", "transactions").await?);
     let tokens = sample("token_address", "token_transfers").await?;

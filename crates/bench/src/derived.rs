@@ -9,7 +9,7 @@ use crate::{
     rig::{self, Rig, quantile},
 };
 
-const BALANCES: &str = "tables:
+pub(crate) const BALANCES: &str = "tables:
   - name: balances
     query: |
       SELECT chain_id, block_number, token_address, to_address AS holder, amount FROM token_transfers WHERE standard = 'erc20'

@@ -83,10 +83,12 @@ pub(crate) async fn beside_history(rig: &mut Rig, blocks: u64) -> Result {
     let late_start = blocks.saturating_sub(STORED).max(1);
     let is_filled = Some("SELECT max(first_block) = 1 FROM coverage");
     let is_contract_filled = Some("SELECT first_block = 1 FROM coverage WHERE name = 'Any'");
+    let late_contract = ANY_TRANSFER.replace("start_block: 1,", &format!("start_block: {blocks},"));
     for (what, config, until) in [
         ("with no history to fill", (late_start, ""), None),
         ("while whole blocks fill", (1, ""), is_filled),
-        ("while a contract fills", (late_start, ANY_TRANSFER), is_contract_filled),
+        ("with a contract that has no history", (late_start, &late_contract), None),
+        ("while that contract fills", (late_start, ANY_TRANSFER), is_contract_filled),
     ] {
         rig.reset().await?;
         rig.node.set_head(blocks).await?;

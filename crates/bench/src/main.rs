@@ -3,8 +3,10 @@
 mod api;
 mod contracts;
 mod derived;
+mod graphql;
 mod head;
 mod latency;
+mod live;
 mod measures;
 mod node;
 mod rig;
@@ -20,6 +22,8 @@ enum Error {
     Failed(String),
     #[error(transparent)]
     Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Http(#[from] reqwest::Error),
     #[error(transparent)]
     Server(#[from] prism_private_postgres::PrivateServerError),
 }

@@ -41,6 +41,10 @@ pub(crate) enum Measure {
     Takeover,
     /// Each route of the read API
     Api,
+    /// Indexed GraphQL pages with a relation
+    Graphql,
+    /// Ingestion with 1,000 live readers against the same with none
+    Live,
     /// Blocks, events and rollback at ten times the size; needs 16 GB of memory
     Scale,
 }
@@ -133,6 +137,12 @@ pub(crate) async fn take(arguments: &Arguments) -> Result {
         )))
         .await?;
         crate::api::measure(&bench.rig, blocks, &one_token().1).await?;
+    }
+    if wants(Measure::Graphql) {
+        crate::graphql::measure(&mut bench.rig, blocks).await?;
+    }
+    if wants(Measure::Live) {
+        crate::live::measure(&mut bench.rig, blocks, runs).await?;
     }
     bench.rig.finish();
     Ok(())
