@@ -132,10 +132,10 @@ impl Monitor for ServiceMonitor {
             set("prism_owner", f64::from(tenure.lease().is_some()));
             set("prism_halted", f64::from(condition.activity == Activity::Halted));
         }
-        let streams = tokio::time::timeout(
-            std::time::Duration::from_secs(1),
-            StreamReport::read_all(&self.database, &self.duties),
-        )
+        let streams = tokio::time::timeout(std::time::Duration::from_secs(1), async {
+            StreamReport::read_all(&self.database, &self.database.roster().await?, &self.duties)
+                .await
+        })
         .await;
         for status in streams.into_iter().flatten().flatten() {
             gauge!("prism_stream_lag_blocks", "network" => status.network.clone(), "stream" => status.name.clone()).set(status.lag as f64);

@@ -10,7 +10,7 @@ use prism_domain::{
     Name,
     internal::{
         Activity, Attendance, Checkpoint, Coverage, DerivedStatus, Duty, Gap, NetworkRegistry,
-        NetworkStatus, StreamRegistry, StreamStatus,
+        NetworkStatus, Roster, StreamRegistry, StreamStatus,
     },
     ports::StoreError,
 };
@@ -130,9 +130,9 @@ impl StreamReport {
     /// `configured` is what the reader's own config has. Other instances may have more.
     pub(crate) async fn read_all(
         database: &Database,
+        roster: &Roster,
         configured: &BTreeSet<Duty>,
     ) -> Result<Vec<Self>, StoreError> {
-        let roster = database.roster().await?;
         let running = roster.instances.values().filter(|it| it.attendance != Attendance::Absent);
         let wanted = BTreeSet::from_iter(running.flat_map(|it| &it.duties).chain(configured));
         let report = |status: StreamStatus| {
@@ -162,17 +162,19 @@ impl Report {
         database: &Database,
         configured: &BTreeSet<Duty>,
     ) -> Result<Self, StoreError> {
-        let streams = StreamReport::read_all(database, configured).await?;
-        let (roster, mut report) =
-            (database.roster().await?, Report { networks: Vec::new(), streams });
+        let (roster, statuses) = tokio::try_join!(database.roster(), database.statuses())?;
+        let streams = StreamReport::read_all(database, &roster, configured).await?;
+        let mut report = Report { networks: Vec::new(), streams };
         let owner = |network: &Name| {
             roster.owner_of(&Duty { network: network.clone(), stream: None }).map(str::to_owned)
         };
-        for status in database.statuses().await? {
+        for status in statuses {
             let (coverage, tables) =
                 match status.stored.as_ref().map(|it| database.chain(it.spec.chain_id)) {
                     Some(store) => {
-                        (Some(store.coverage.coverage().await?), store.derived.statuses().await?)
+                        let (coverage, tables) =
+                            tokio::try_join!(store.coverage.coverage(), store.derived.statuses())?;
+                        (Some(coverage), tables)
                     }
                     None => (None, Vec::new()),
                 };

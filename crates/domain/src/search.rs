@@ -92,7 +92,7 @@ pub struct Search {
     pub after: Option<Place>,
     /// At most this many.
     pub limit: u64,
-    /// Columns that nobody will look at. Those that may be large are left NULL.
+    /// Columns that nobody will look at. They may be left NULL, unless they are in the key.
     pub unread: Vec<String>,
 }
 

@@ -5,7 +5,7 @@ use std::{collections::HashSet, ops::RangeInclusive, sync::Arc};
 use futures_util::TryStreamExt;
 use prism_domain::{
     Address, B256, BlockNumber, Bytes, ChainId,
-    internal::{Cell, ColumnType, DatedRow, Origin, Row, Table},
+    internal::{Cell, Column, ColumnType, DatedRow, Origin, Row, Table},
     ports::StoreError,
 };
 use sqlx::{AssertSqlSafe, Row as _, postgres::PgRow};
@@ -36,17 +36,18 @@ pub(crate) fn sql_type(kind: ColumnType) -> &'static str {
     }
 }
 
-/// What to select for [`decode`], as SQL about the table `t`. The `unread` columns are NULL, if they may be large.
+/// What to select for [`decode`], as SQL about the table `t`. `unread` is as in a search.
 pub(crate) fn select_list(table: &Table, unread: &[String]) -> String {
-    let columns = table.columns.iter().map(|column| match column.kind {
-        ColumnType::Bytes if unread.contains(&column.name) => ", NULL::bytea".into(),
-        ColumnType::Text | ColumnType::Json if unread.contains(&column.name) => {
-            ", NULL::text".into()
+    let columns = table.columns.iter().map(|Column { name, kind, is_key, .. }| {
+        let is_read = *is_key || !unread.contains(name);
+        let value = if is_read { format!("t.{}", quoted(name)) } else { "NULL".into() };
+        match kind {
+            ColumnType::Numeric | ColumnType::Decimal | ColumnType::Json => {
+                format!(", {value}::text")
+            }
+            _ if is_read => format!(", {value}"),
+            _ => format!(", NULL::{}", sql_type(*kind)),
         }
-        ColumnType::Numeric | ColumnType::Decimal | ColumnType::Json => {
-            format!(", t.{}::text", quoted(&column.name))
-        }
-        _ => format!(", t.{}", quoted(&column.name)),
     });
     let block = match table.has_blocks() {
         true => "block_number, date_part('epoch', block_time)",
