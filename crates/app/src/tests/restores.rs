@@ -114,6 +114,7 @@ async fn an_upgraded_database_is_the_earliest_store_and_keeps_its_ids() {
              ALTER TABLE networks DROP history_from, DROP configured_start, DROP configs, DROP revision;
              ALTER TABLE contracts DROP generation, DROP wanted_by, DROP retired;
              ALTER TABLE reorgs DROP store;
+             DROP INDEX reorgs_restores;
              DELETE FROM prism_migrations WHERE version = 5;
              UPDATE stream_cursors SET next_block = 9",
         )
