@@ -151,7 +151,11 @@ async fn memory_stays_flat_while_a_destination_is_down_for_100_000_blocks() {
     let mut kilobytes = Vec::new();
     for _ in 0..10 {
         node.update(|chain| chain.mine(10_000));
-        db.await_head(&node.chain()).await;
+        // On a busy machine, they take longer than one wait allows.
+        for left in [7_500, 5_000, 2_500, 0] {
+            let block = node.chain().head().number - left;
+            db.await_text(&format!("SELECT tip_block >= {block} FROM networks"), true).await;
+        }
         kilobytes.push(prism.resident_kilobytes());
     }
     assert_eq!(project.status().await["streams"][0]["lag"], 100_001);
