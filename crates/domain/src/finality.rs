@@ -10,7 +10,7 @@ use std::{
 
 use crate::{
     BlockNumber, BlockRef, ChainError, FinalityMarker, FinalityTag, Header, Position,
-    ports::{ChainSource, EvmBlockRepository},
+    ports::{ChainSource, EvmBlockRepository, SourceError},
 };
 
 /// How many headers are held at once when looking above the stored tip.
@@ -33,6 +33,11 @@ pub fn unanchored(position: &Position) -> Range<BlockNumber> {
 /// The first block whose hash a range of logs has to show, whether it has logs or not.
 pub fn first_to_confirm(position: &Position) -> BlockNumber {
     unanchored(position).start.min(position.head.unwrap_or(u64::MAX).saturating_sub(RECENT))
+}
+
+async fn is_served(source: &dyn ChainSource, block: BlockRef) -> Result<bool, SourceError> {
+    let header = source.headers(block.number..=block.number).await?.pop();
+    Ok(header.is_some_and(|header| header.id() == block))
 }
 
 /// What makes a block final.
@@ -67,6 +72,8 @@ pub struct FinalityTracker {
     blocks: Arc<dyn EvmBlockRepository>,
     marker: Arc<dyn FinalityMarker>,
     tagless_answers: AtomicU64,
+    /// The highest tagged block that the node has also served by its number.
+    backed_tag: AtomicU64,
     /// Those of the first stored block, oldest first, where contracts have rows below it.
     ancestors: Option<Mutex<Vec<BlockRef>>>,
 }
@@ -87,6 +94,7 @@ impl FinalityTracker {
             blocks,
             marker,
             tagless_answers: AtomicU64::new(0),
+            backed_tag: AtomicU64::new(0),
             ancestors: None,
         }
     }
@@ -131,6 +139,16 @@ impl FinalityTracker {
             return Ok(FinalityOutcome::Current);
         };
 
+        // Burial stands in for ancestry only below the tag, and a tag's number may be a lie.
+        if let Some(tagged) = tagged.filter(|_| vouched.is_none())
+            && self.backed_tag.load(Ordering::Relaxed) < candidate
+        {
+            if !is_served(&*self.source, tagged).await? {
+                return Ok(FinalityOutcome::Current);
+            }
+            self.backed_tag.store(tagged.number, Ordering::Relaxed);
+        }
+
         let height = vouched.map_or(top, |tagged| tagged.number);
         let ours = if height >= tip.number {
             self.descendant(tip, height).await?
@@ -169,8 +187,7 @@ impl FinalityTracker {
             return Ok(None);
         }
         if let Some(tip) = unproven {
-            let is_served = self.source.headers(tip.number..=tip.number).await?.pop();
-            if is_served.map(|header| header.id()) != Some(tip)
+            if !is_served(&*self.source, tip).await?
                 || self.descendant(tip, tip.number + depth).await?.is_none()
             {
                 return Ok(None);

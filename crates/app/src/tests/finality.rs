@@ -185,6 +185,26 @@ async fn a_finalized_number_above_the_head_does_not_make_the_head_final() {
 }
 
 #[tokio::test]
+async fn nor_does_it_make_final_what_a_window_buries() {
+    let mut chain = chain(30);
+    chain.finalized = Some(2);
+    // Far enough from the head that its blocks count as a backfill's.
+    let contract = Kind::Coin.config("start_block: 0, reorg_safe_distance: 10");
+    let network = "reorg_handling: { enabled: false, window_size: 8 }";
+    let mut story = Story::with(chain, network, &format!("contracts: {contract}")).await;
+    let far_ahead = Effect::edit(|block| block["number"] = "0xffffff".into());
+    story.node.inject(Fault::on(BLOCK, far_ahead).with_param("finalized"));
+    story
+        .step_until(|story, _| story.follower.position().is_some_and(|at| at.next_block() == 21))
+        .await;
+    assert_final_is_final(&story).await;
+
+    story.node.heal();
+    story.node.update(|chain| chain.finalized = Some(25));
+    finalized_at(&mut story, 12).await;
+}
+
+#[tokio::test]
 async fn a_dead_branch_longer_than_the_window_is_not_skipped_to_either() {
     let mut dead = chain(340);
     let mut live = dead.clone();
