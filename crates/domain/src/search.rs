@@ -94,13 +94,23 @@ pub struct Search {
     pub limit: u64,
     /// Columns that nobody will look at. They may be left NULL, unless they are in the key.
     pub unread: Vec<String>,
+    /// Whether to find the last block that a derived table covers, which takes a query.
+    pub wants_last_block: bool,
 }
 
 impl Search {
     /// For the first row in the table's usual order.
     pub fn new(table: Arc<Table>, filter: Predicate) -> Self {
         let order = table.total_order(Vec::new());
-        Self { table, filter, order, after: None, limit: 1, unread: Vec::new() }
+        Self {
+            table,
+            filter,
+            order,
+            after: None,
+            limit: 1,
+            unread: Vec::new(),
+            wants_last_block: true,
+        }
     }
 }
 

@@ -89,6 +89,7 @@ impl<'a> Wanted<'a, '_> {
         let (chain_id, mut related) = (network.spec.chain_id, HashMap::new());
         let mut search = arguments::search(entity, self.arguments, &network.position)?;
         search.unread = self.unread(entity);
+        search.wants_last_block = self.names.iter().any(|(_, field)| *field == "lastBlock");
         let found = snapshot.search(chain_id, &search).await?;
 
         // A transaction leads on only to its block, which is that of the row before it.

@@ -18,6 +18,7 @@ use sqlx::{Row as _, postgres::PgRow};
 use self::{column::SqlColumn, statement::Writer};
 use crate::{
     Database,
+    derived::last_block,
     networks::read_networks,
     rows::{decode, select_list},
     sql::{Error, ReadColumn, Result, Statement, Tx, port},
@@ -65,9 +66,10 @@ impl PgSnapshot {
         let (search, mut found) = (&self.simplify(chain_id, search).await?, Found::default());
         let (table, name) = (&search.table, self.database.sql_name(&search.table));
         let (layout, columns, outputs) = if table.is_derived() {
-            let (layout, last_block) =
-                self.database.readable(&mut self.tx, chain_id, table).await?;
-            found.last_block = last_block;
+            let layout = self.database.readable(&mut self.tx, chain_id, table).await?;
+            if search.wants_last_block {
+                found.last_block = last_block(&mut self.tx, chain_id, table).await?;
+            }
             let columns = table.columns.iter().zip(layout.sql_types()).map(|(it, sql_type)| {
                 SqlColumn { name: it.name.clone(), sql_type, is_nullable: it.is_nullable }
             });
