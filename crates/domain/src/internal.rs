@@ -12,18 +12,22 @@ pub use crate::{
     },
     coverage::{ContractPlan, Coverage, NetworkPlan, Registration, plan_contract, plan_network},
     derived::*,
-    finality::{Finality, FinalityOutcome, FinalityTracker, first_to_confirm, unanchored},
+    finality::{
+        FinalChain, Finality, FinalityOutcome, FinalityTracker, first_to_confirm, unanchored,
+    },
     gap::{Gap, GapId, Lack, NewGap},
+    lake::*,
     model::{
         AccountActivity, Activity, Condition, ConfiguredStart, IndexSettings, NativeTransfer,
         NetworkSpec, NetworkStatus, ReorgSummary, Segment, StoredNetwork, StoredToken, Token,
         TransferCause, account_activity,
     },
     ports::{
-        contract::*, derived::*, history::*, lease::*, live::*, network::*, outbox::*, query::*,
-        source::BlockRequest, token::*,
+        contract::*, derived::*, history::*, lake::*, lease::*, live::*, network::*, outbox::*,
+        pruner::*, query::*, source::BlockRequest, token::*,
     },
     reorg::{finalized_after, plan_restore, plan_rollback},
+    retention::*,
     roster::{Attendance, Duty, Instance, InstanceId, Lease, Roster},
     search::*,
     stream::{

@@ -15,9 +15,11 @@ mod finality;
 mod gap;
 #[doc(hidden)]
 pub mod internal;
+mod lake;
 mod model;
 pub mod ports;
 mod reorg;
+mod retention;
 mod roster;
 mod search;
 mod secret;

@@ -8,12 +8,13 @@ use std::{
 
 use crate::{InvalidName, Name};
 
-/// Work that one instance at a time does: following a network, or relaying it to a stream.
+/// Work that one instance at a time does: following a network, or passing it on to a stream or
+/// an export.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Duty {
     /// The network.
     pub network: Name,
-    /// `None` for following the network.
+    /// The stream or the export, which never share a name; `None` for following the network.
     pub stream: Option<Name>,
 }
 

@@ -6,8 +6,8 @@ use alloy_primitives::map::{AddressHashMap, AddressHashSet, B256Map};
 
 use super::{Contract, Emitters, EventDefinition, Generation, LogFilter, event::SENDER};
 use crate::{
-    Address, BlockNumber, BlockRef, Cell, Epoch, GapId, Lack, Log, Row, Table, TableBlock, TxHash,
-    catalog::raw_log,
+    Address, BlockNumber, BlockRef, BlockRows, Cell, Epoch, GapId, Lack, Log, Row, Table,
+    TableBlock, TxHash, catalog::raw_log,
 };
 
 /// A factory's children, each with the block that created it.
@@ -152,6 +152,15 @@ impl ContractBatch {
             logs.iter().for_each(|log| part.extract(id.number, log, &mut rows));
         }
         self.blocks.push(TableBlock { id, timestamp, rows });
+    }
+
+    /// Adds a whole block, with the children that it announces. Give it blocks oldest first.
+    pub fn add_whole(&mut self, block: &BlockRows) {
+        self.discover(block.header.number, &block.logs);
+        self.add(block.header.id(), block.header.timestamp, &block.logs);
+        if let Some(added) = self.blocks.last_mut().filter(|added| added.needs_senders()) {
+            added.set_senders(block.transactions.iter().map(|tx| (tx.hash, tx.from)));
+        }
     }
 }
 

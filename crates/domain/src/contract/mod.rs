@@ -144,8 +144,10 @@ pub struct Checkpoint {
     pub definition: Option<Arc<Contract>>,
     /// The definition's [digest](Contract::digest), or the first release's summary of it.
     pub fingerprint: String,
-    /// Which filling of its tables this is.
+    /// Which definition this is, in which filling.
     pub generation: Generation,
+    /// Which filling of its tables this is. Only a reindex begins another.
+    pub filling: u64,
     /// Whether it has left the config.
     pub is_retired: bool,
     /// Its first block.

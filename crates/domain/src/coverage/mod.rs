@@ -6,7 +6,7 @@ mod network_plan;
 pub use contract_plan::{ContractPlan, plan_contract};
 pub use network_plan::{NetworkPlan, Registration, plan_network};
 
-use crate::{BlockNumber, Checkpoint, Gap, Lack, StoredNetwork};
+use crate::{ACCOUNTS, BlockNumber, Checkpoint, Gap, Lack, StoredNetwork};
 
 /// One snapshot of a network's bookkeeping.
 #[derive(Debug, Clone)]
@@ -31,10 +31,12 @@ impl Coverage {
         self.gaps[from..].iter().take_while(move |gap| gap.name == name)
     }
 
-    /// The block from which a built-in table has no gap.
+    /// The block from which a built-in table has no gap. `accounts` keeps what pruned blocks added.
     pub fn table_whole_from(&self, name: &str) -> BlockNumber {
         let tops = self.gaps_of_table(name).map(|gap| gap.unfilled_end);
-        tops.fold(self.network.position.start_block, u64::max)
+        let position = &self.network.position;
+        let kept = position.start_block.max(position.pruned_before);
+        tops.fold(if name == ACCOUNTS { position.history_from } else { kept }, u64::max)
     }
 
     /// The block from which a contract has no gap. A child that is not found yet may have rows
@@ -44,6 +46,6 @@ impl Coverage {
             Lack::Children { .. } => checkpoint.next_block,
             _ => gap.unfilled_end,
         });
-        tops.fold(checkpoint.start_block, u64::max)
+        tops.fold(checkpoint.start_block.max(self.network.position.pruned_before), u64::max)
     }
 }

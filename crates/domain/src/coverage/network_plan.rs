@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    BlockNumber, ConfiguredStart, Contract, IndexSettings, Lack, NetworkSpec, NewGap, StoredNetwork,
+    ACCOUNTS, BlockNumber, ConfiguredStart, Contract, IndexSettings, Lack, NetworkSpec, NewGap,
+    StoredNetwork,
 };
 
 const BLOCKS: &str = "blocks";
@@ -67,6 +68,15 @@ pub fn plan_network(
             gone.join(","),
         )
     });
+    let is_uncountable =
+        wanted.spec.index.has(ACCOUNTS) && !was.has(ACCOUNTS) && position.has_pruned_blocks();
+    let refusal = refusal.or(is_uncountable.then(|| {
+        format!(
+            "`accounts` counts all of a network's transactions, and those of `{name}` before block {} \
+             are pruned; take it out of `index`",
+            position.pruned_before
+        )
+    }));
     let index = if refusal.is_some() { was } else { &wanted.spec.index }.clone();
     let (earlier_start, warning) = earlier_start(wanted, stored);
     let history_from = earlier_start.unwrap_or(position.history_from);
@@ -109,6 +119,9 @@ fn earlier_start(
     };
     match wanted.start {
         ConfiguredStart::At(start) if start > began => ignored(start, ""),
+        ConfiguredStart::At(start) if start < began.min(stored.position.pruned_before) => {
+            ignored(start, ", and the blocks that it asks for are pruned")
+        }
         // The first release ignored it, so it may be far below anything that the operator wants.
         ConfiguredStart::At(start)
             if start < began && stored.configured_start.is_none_or(|was| was == wanted.start) =>

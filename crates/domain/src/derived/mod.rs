@@ -23,4 +23,6 @@ pub struct DerivedSpec {
     pub columns: Vec<(String, Aggregate)>,
     /// The columns of each index.
     pub indexes: Vec<Vec<String>>,
+    /// Whether its joins stay within one block, so that earlier ones may be pruned.
+    pub same_block: bool,
 }

@@ -12,6 +12,13 @@ pub enum ConfiguredStart {
     At(BlockNumber),
 }
 
+impl ConfiguredStart {
+    /// `None` for the head.
+    pub fn number(self) -> Option<BlockNumber> {
+        if let Self::At(block) = self { Some(block) } else { None }
+    }
+}
+
 impl fmt::Display for ConfiguredStart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -78,6 +85,9 @@ pub struct Position {
     /// and where only headers are stored.
     #[doc(hidden)]
     pub history_from: BlockNumber,
+    /// The blocks below this one are gone from every table.
+    #[doc(hidden)]
+    pub pruned_before: BlockNumber,
     /// It rises whenever the definition of a table or a contract changes.
     #[doc(hidden)]
     pub revision: u64,
@@ -101,5 +111,11 @@ impl Position {
     /// The block to store next.
     pub fn next_block(&self) -> BlockNumber {
         self.tip.map_or(self.start_block, |tip| tip.number + 1)
+    }
+
+    /// Whether the built-in tables have lost blocks to pruning, and not only contracts.
+    #[doc(hidden)]
+    pub fn has_pruned_blocks(&self) -> bool {
+        self.pruned_before > self.history_from
     }
 }

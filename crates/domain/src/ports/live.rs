@@ -32,7 +32,7 @@ pub enum News {
     Nothing(BlockNumber),
     /// This.
     Update(Box<Update>),
-    /// Nothing ever will: the bookmark is of another database.
+    /// Nothing ever will: the bookmark is of another database, or what follows it is pruned.
     Foreign,
 }
 
@@ -40,7 +40,7 @@ pub enum News {
 #[async_trait]
 pub trait Live: Send + Sync {
     /// Where a reader starts that has come as far as `from`, or else is new. `None` if `from` is of
-    /// another database or network.
+    /// another database or network, or what follows it is pruned.
     async fn start(
         &self,
         network: &Name,

@@ -3,10 +3,12 @@
 pub(crate) mod contract;
 pub(crate) mod derived;
 pub(crate) mod history;
+pub(crate) mod lake;
 pub(crate) mod lease;
 pub(crate) mod live;
 pub(crate) mod network;
 pub(crate) mod outbox;
+pub(crate) mod pruner;
 pub(crate) mod query;
 mod signal;
 pub(crate) mod source;

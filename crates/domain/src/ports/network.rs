@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use super::{
     EvmBlockRepository, ReorgCascadeDeleter, StoreError, contract::*, derived::DerivedTables,
-    history::HistoryWriter, token::TokenRegistry,
+    history::HistoryWriter, lake::Exports, pruner::Pruner, token::TokenRegistry,
 };
 use crate::{
     BlockNumber, BlockRef, ChainId, Condition, ContractBatch, Epoch, Header, IndexSettings, Name,
@@ -27,6 +27,8 @@ pub struct NetworkStore {
     pub history: Arc<dyn HistoryWriter>,
     pub tokens: Arc<dyn TokenRegistry>,
     pub derived: Arc<dyn DerivedTables>,
+    pub exports: Arc<dyn Exports>,
+    pub pruner: Arc<dyn Pruner>,
     pub audit: Arc<dyn ChainAudit>,
 }
 
@@ -116,6 +118,11 @@ pub trait ChainAudit: Send + Sync {
 pub trait NetworkRegistry: Send + Sync {
     /// Every stored network.
     async fn networks(&self) -> Result<Vec<StoredNetwork>, StoreError>;
+
+    /// The one with this name.
+    async fn network_named(&self, name: &Name) -> Result<Option<StoredNetwork>, StoreError> {
+        Ok(self.networks().await?.into_iter().find(|it| it.spec.name == *name))
+    }
 
     /// Records a network and its contracts, or renames the one with that chain id, and notes a gap
     /// for whatever is new. It deletes no row. A change that would have to is refused or, among

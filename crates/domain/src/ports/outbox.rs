@@ -136,7 +136,8 @@ pub trait Outbox: Send + Sync {
 /// What an operator can do to one stream on one network.
 #[async_trait]
 pub trait StreamControl: Send + Sync {
-    /// Moves the cursor to `block`, and gives all that follows new ids.
+    /// Moves the cursor to `block`, and gives all that follows new ids. Either kind of replay is
+    /// refused if the block is pruned.
     async fn replay(&self, block: BlockNumber) -> Result<(), StoreError>;
 
     /// Has the events of `addresses` sent that the cursor has passed, from `block` on.

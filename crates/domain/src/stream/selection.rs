@@ -28,6 +28,8 @@ pub struct Ready {
     pub blocks: Range<BlockNumber>,
     /// The first block of which all that is included is there, or will be.
     pub whole_from: BlockNumber,
+    /// The blocks below this one are gone.
+    pub pruned_before: BlockNumber,
 }
 
 impl Subscription {
@@ -73,7 +75,12 @@ impl Subscription {
         let (lowest, highest) = (*starts.iter().min()?, *starts.iter().max()?);
         // A contract that starts after its network is taken to have no events before.
         let whole_from = highest.min(position.history_from).max(lowest);
-        Some(Ready { tables, blocks: lowest..end, whole_from })
+        Some(Ready {
+            tables,
+            blocks: lowest..end,
+            whole_from,
+            pruned_before: position.pruned_before,
+        })
     }
 }
 

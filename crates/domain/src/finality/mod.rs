@@ -1,5 +1,7 @@
 //! Deciding which stored blocks are final.
 
+mod final_chain;
+
 use std::{
     ops::Range,
     sync::{
@@ -8,6 +10,7 @@ use std::{
     },
 };
 
+pub use self::final_chain::FinalChain;
 use crate::{
     BlockNumber, BlockRef, ChainError, FinalityMarker, FinalityTag, Header, Position,
     ports::{ChainSource, EvmBlockRepository, SourceError},
@@ -186,12 +189,11 @@ impl FinalityTracker {
         if target <= position.next_block().saturating_add(cost) {
             return Ok(None);
         }
-        if let Some(tip) = unproven {
-            if !is_served(&*self.source, tip).await?
-                || self.descendant(tip, tip.number + depth).await?.is_none()
-            {
-                return Ok(None);
-            }
+        if let Some(tip) = unproven
+            && (!is_served(&*self.source, tip).await?
+                || self.descendant(tip, tip.number + depth).await?.is_none())
+        {
+            return Ok(None);
         }
         let headers = match self.source.headers(target..=target + depth).await {
             // No block backs a tag that is above the head.
