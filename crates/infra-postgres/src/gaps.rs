@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use prism_domain::{
     BlockNumber, ChainId,
-    internal::{Gap, GapId, NewGap},
+    internal::{Gap, GapId, Lack, NewGap},
     ports::StoreError,
 };
 use sqlx::postgres::PgRow;
@@ -46,11 +46,14 @@ pub(crate) async fn read_unfilled(tx: &mut Tx, chain_id: ChainId) -> Result<Vec<
     select.bind(int(chain_id.0)).fetch_all(&mut **tx).await?.iter().map(gap).collect()
 }
 
+/// Pruned blocks are left out, except where a factory's children have to be found.
 pub(crate) async fn insert(tx: &mut Tx, chain_id: ChainId, gap: &NewGap) -> Result<GapId> {
     let insert = query(
         "WITH gap AS (
              INSERT INTO gaps (chain_id, name, of_contract, lack, is_first, first_block, end_block, unfilled_end)
-             VALUES ($1, $2, $3, $4::jsonb, $5, $6, $7, $7) RETURNING id
+             SELECT $1, $2, $3, $4::jsonb, $5, greatest($6, lowest), greatest($7, lowest), greatest($7, lowest)
+             FROM (SELECT CASE WHEN $9 THEN 0 ELSE pruned_before END FROM networks WHERE chain_id = $1) kept (lowest)
+             RETURNING id
          ), emitters AS (INSERT INTO gap_emitters SELECT id, unnest($8::bytea[]), 0 FROM gap)
          TABLE gap",
     )
@@ -61,7 +64,8 @@ pub(crate) async fn insert(tx: &mut Tx, chain_id: ChainId, gap: &NewGap) -> Resu
     .bind(gap.is_first)
     .bind(int(gap.blocks.start))
     .bind(int(gap.blocks.end))
-    .bind(gap.emitters.iter().map(|address| address.into_array()).collect::<Vec<_>>());
+    .bind(gap.emitters.iter().map(|address| address.into_array()).collect::<Vec<_>>())
+    .bind(matches!(gap.lack, Lack::Children { .. }));
     Ok(GapId(insert.fetch_one(&mut **tx).await?.read("id")?))
 }
 

@@ -93,7 +93,7 @@ impl Database {
     }
 }
 
-async fn read_roster(tx: &mut Tx) -> Result<Roster> {
+pub(crate) async fn read_roster(tx: &mut Tx) -> Result<Roster> {
     let select = query(AssertSqlSafe(format!(
         "SELECT id, label, duties, {} AS late, {} AS absent,
                 ARRAY(SELECT duty FROM leases WHERE instance = id ORDER BY token) AS owned,

@@ -29,6 +29,7 @@ fn network(row: &PgRow) -> Result<StoredNetwork> {
     position.settled_epoch = row.read("settled_epoch")?;
     // `prism check` also reads a store that has yet to be migrated, and lacks these.
     position.history_from = row.read("history_from").unwrap_or(start_block);
+    position.pruned_before = row.read("pruned_before").unwrap_or_default();
     position.revision = row.read("revision").unwrap_or_default();
     Ok(StoredNetwork {
         configured_start: row.read("configured_start").ok(),

@@ -13,7 +13,7 @@ use sqlx::{AssertSqlSafe, Row as _, postgres::PgRow};
 use crate::{
     Database,
     copy::Copy,
-    sql::{FromColumn, ReadColumn, Result, Tx, int, query, quoted},
+    sql::{FromColumn, ReadColumn, Result, Statement, Tx, int, query, quoted},
 };
 
 /// The columns that every table has, with their types as `format_type` spells them.
@@ -22,6 +22,9 @@ pub(crate) const SHARED_COLUMNS: [(&str, &str); 3] = [
     ("block_number", "bigint"),
     ("block_time", "timestamp with time zone"),
 ];
+
+/// Each block with events: its hash and time, wherever they are kept.
+pub(crate) const KNOWN_BLOCKS: &str = "(SELECT chain_id, block_number, block_hash, block_time FROM blocks UNION ALL SELECT * FROM event_blocks) known";
 
 pub(crate) fn sql_type(kind: ColumnType) -> &'static str {
     match kind {
@@ -131,6 +134,27 @@ impl Database {
         Copy::start(tx, &format!("{} ({columns})", self.sql_name(table))).await
     }
 
+    /// A query for the rows that [`decode`] reads, in the order of the key on any server.
+    pub(crate) fn select_rows(
+        &self,
+        chain_id: ChainId,
+        table: &Table,
+        range: &RangeInclusive<BlockNumber>,
+    ) -> Statement<'static> {
+        let is_text =
+            |name| table.columns.iter().any(|it| it.name == name && it.kind == ColumnType::Text);
+        let order = table.key().into_iter();
+        let order =
+            order.map(|it| format!("{it}{}", if is_text(it) { r#" COLLATE "C""# } else { "" }));
+        let select = query(AssertSqlSafe(format!(
+            "SELECT {} FROM {} t WHERE chain_id = $1 AND block_number BETWEEN $2 AND $3 ORDER BY {}",
+            select_list(table, &[]),
+            self.sql_name(table),
+            Vec::from_iter(order).join(", "),
+        )));
+        select.bind(int(chain_id.0)).bind(int(*range.start())).bind(int(*range.end()))
+    }
+
     /// The rows in `range`, table by table. `tx` is a snapshot.
     pub(crate) async fn read_rows(
         &self,
@@ -139,17 +163,11 @@ impl Database {
         tables: &[Arc<Table>],
         range: &RangeInclusive<BlockNumber>,
     ) -> Result<Vec<DatedRow>> {
-        let (mut found, (first, last)) = (Vec::new(), (*range.start(), *range.end()));
+        let mut found = Vec::new();
         for (at, table) in tables.iter().enumerate() {
             tx.shed_locks(at).await?;
             let (name, before) = (self.sql_name(table), found.len());
-            let select = query(AssertSqlSafe(format!(
-                "SELECT {} FROM {name} t WHERE chain_id = $1 AND block_number BETWEEN $2 AND $3 ORDER BY {}",
-                select_list(table, &[]),
-                table.key().join(", "),
-            )));
-            let select = select.bind(int(chain_id.0)).bind(int(first)).bind(int(last));
-            let mut rows = select.fetch(&mut **tx);
+            let mut rows = self.select_rows(chain_id, table, range).fetch(&mut **tx);
             while let Some(row) = rows.try_next().await? {
                 found.push(decode(table, &row)?);
             }
@@ -164,7 +182,7 @@ impl Database {
 
 /// A snapshot from before a reindex sees the old checkpoint and an empty table, which a stream
 /// would take for blocks without events.
-async fn refuse_if_emptied(tx: &mut Tx, table: &str) -> Result<()> {
+pub(crate) async fn refuse_if_emptied(tx: &mut Tx, table: &str) -> Result<()> {
     // The row is the snapshot's, and the function knows the present.
     let same = query(
         "SELECT FROM pg_class WHERE oid = $1::regclass AND relfilenode = pg_relation_filenode(oid)",

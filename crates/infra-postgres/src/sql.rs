@@ -187,6 +187,7 @@ from_column! {
     });
     serde_json::Value: |raw: String| raw.parse().ok();
     prism_domain::internal::Lack: |raw: String| serde_json::from_str(&raw).ok();
+    prism_domain::internal::Ledger: |raw: String| serde_json::from_str(&raw).ok();
     prism_domain::internal::ConfiguredStart: |raw: String| raw.parse().ok();
     Duration: |raw: f64| Self::try_from_secs_f64(raw).ok();
     Delivery: |raw: String| Self::ALL.iter().copied().find(|it| it.as_str() == raw);

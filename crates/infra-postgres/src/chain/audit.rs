@@ -3,7 +3,7 @@ use std::{ops::RangeInclusive, sync::Arc};
 use async_trait::async_trait;
 use prism_domain::{
     BlockNumber,
-    internal::{ACCOUNTS, ChainAudit, DatedRow, Table},
+    internal::{ACCOUNTS, ChainAudit, DatedRow, StoredNetwork, Table, refuse_pruned},
     ports::StoreError,
 };
 use sqlx::AssertSqlSafe;
@@ -61,7 +61,13 @@ impl ChainAudit for PgChain {
         port(async {
             let mut tx = self.database.write().await?;
             lock_history(&mut tx, self.chain_id).await?;
-            if lock_network(&mut tx, self.chain_id).await?.spec.index.has(ACCOUNTS) {
+            let StoredNetwork { spec, position, .. } = lock_network(&mut tx, self.chain_id).await?;
+            if spec.index.has(ACCOUNTS) {
+                refuse_pruned(
+                    position.history_from,
+                    position.pruned_before,
+                    "`accounts` is left as it is",
+                )?;
                 query("DELETE FROM accounts WHERE chain_id = $1")
                     .bind(self.id())
                     .execute(&mut *tx)

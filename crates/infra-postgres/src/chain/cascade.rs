@@ -14,6 +14,7 @@ use sqlx::AssertSqlSafe;
 
 use super::{PgChain, coverage, repository::block_ref, tokens};
 use crate::{
+    exports::lowest_fork,
     gaps,
     networks::{lock_history, lock_network},
     reorg_log,
@@ -36,6 +37,17 @@ impl ReorgCascadeDeleter for PgChain {
             let mut tx = self.database.write().await?;
             lock_history(&mut tx, self.chain_id).await?;
             let StoredNetwork { spec, position, .. } = lock_network(&mut tx, self.chain_id).await?;
+            if cause == RollbackCause::Manual && position.pruned_before > 0 {
+                let lowest = lowest_fork(&mut tx, self.chain_id, position.pruned_before).await?;
+                if fork_block < lowest {
+                    return Err(StoreError::Refused(format!(
+                        "the blocks before {} are pruned, and a rollback has to keep a block and each exported file \
+                         that has one of those; the lowest block to roll back to is {lowest}",
+                        position.pruned_before
+                    ))
+                    .into());
+                }
+            }
             let lowest = self.contracts.lowest_unfinal_block(&mut tx, &position).await?;
             let mut reorg =
                 plan_rollback(&position, fork_block, cause, lowest).ok_or(StoreError::Conflict)?;

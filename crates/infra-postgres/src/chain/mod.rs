@@ -16,7 +16,10 @@ use std::sync::Arc;
 use prism_domain::{Address, ChainId, internal::NetworkStore};
 pub(crate) use repository::block_ref;
 
-use crate::{Database, contracts::PgContracts, derived::PgDerived, sql::int};
+use crate::{
+    Database, contracts::PgContracts, derived::PgDerived, exports::PgExports, prune::PgPruner,
+    sql::int,
+};
 
 pub(crate) struct PgChain {
     database: Database,
@@ -32,6 +35,8 @@ impl PgChain {
     pub(crate) fn ports(database: Database, chain_id: ChainId) -> NetworkStore {
         let contracts = Arc::new(PgContracts { database: database.clone(), chain_id });
         let derived = Arc::new(PgDerived { database: database.for_deriving(), chain_id });
+        let exports = Arc::new(PgExports { database: database.clone(), chain_id });
+        let pruner = Arc::new(PgPruner { database: database.clone(), chain_id });
         let (turn, building) = <_>::default();
         let chain = Arc::new(Self { database, chain_id, contracts, turn, building });
         NetworkStore {
@@ -47,6 +52,8 @@ impl PgChain {
             history: chain.clone(),
             tokens: chain.clone(),
             derived,
+            exports,
+            pruner,
             audit: chain,
         }
     }

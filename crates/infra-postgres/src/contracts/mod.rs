@@ -50,6 +50,7 @@ impl Database {
             fingerprint,
             // `prism check` also reads a store that has yet to be migrated.
             generation: row.read("generation").map(Generation).unwrap_or_default(),
+            filling: row.read("filling").unwrap_or_default(),
             is_retired: row.read("retired").unwrap_or_default(),
             start_block: row.read("start_block")?,
             next_block: row.read("next_block")?,
@@ -70,6 +71,17 @@ impl Database {
         }
         Ok(checkpoints)
     }
+
+    pub(crate) async fn read_coverage(&self, tx: &mut Tx, chain_id: ChainId) -> Result<Coverage> {
+        let network = read_network(tx, chain_id).await?;
+        let checkpoints = self.checkpoints(tx, chain_id).await?;
+        // A store that has yet to be migrated has no table of them.
+        let gaps = match network.position.revision {
+            0 => Vec::new(),
+            _ => gaps::read_unfilled(tx, chain_id).await?,
+        };
+        Ok(Coverage { network, checkpoints, gaps })
+    }
 }
 
 #[async_trait]
@@ -89,14 +101,7 @@ impl ContractCoverage for PgContracts {
 
     async fn coverage(&self) -> Result<Coverage, StoreError> {
         let mut tx = self.database.snapshot().await?;
-        let network = read_network(&mut tx, self.chain_id).await?;
-        let checkpoints = self.database.checkpoints(&mut tx, self.chain_id).await?;
-        // A store that has yet to be migrated has no table of them.
-        let gaps = match network.position.revision {
-            0 => Vec::new(),
-            _ => gaps::read_unfilled(&mut tx, self.chain_id).await?,
-        };
-        Ok(Coverage { network, checkpoints, gaps })
+        Ok(self.database.read_coverage(&mut tx, self.chain_id).await?)
     }
 
     async fn children(

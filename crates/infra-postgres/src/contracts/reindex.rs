@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use prism_domain::{ChainId, Name, internal::Contract, ports::StoreError};
+use prism_domain::{
+    ChainId, Name,
+    internal::{Contract, refuse_pruned},
+    ports::StoreError,
+};
 use sqlx::{AssertSqlSafe, Row, postgres::PgDatabaseError, raw_sql};
 
 use super::{
@@ -60,8 +64,15 @@ impl Database {
                 }
                 let mut starts = BTreeMap::new();
                 for chain_id in &chains {
-                    let network = lock_network(&mut tx, *chain_id).await?;
-                    starts.insert(*chain_id, network.position.history_from);
+                    let position = lock_network(&mut tx, *chain_id).await?.position;
+                    if let Some(contract) = wanted.get(chain_id) {
+                        let (start, kept) = (contract.start_block, position.pruned_before);
+                        let start = start.unwrap_or(position.history_from);
+                        let advice =
+                            format!("give contract `{name}` a `start_block` of {kept} or later");
+                        refuse_pruned(start, kept, advice)?;
+                        starts.insert(*chain_id, (contract, start));
+                    }
                 }
                 let owned = tables_in(&stored)?;
                 let (tables, mut statements) = self.plan_reset(&mut tx, contract, &owned).await?;
@@ -76,11 +87,10 @@ impl Database {
                     statements = self.plan_reset(&mut tx, contract, &owned).await?.1;
                 }
                 change_tables(&mut tx, contract, statements).await?;
-                for (chain_id, network_start) in starts {
+                for chain_id in chains {
                     self.forget(&mut tx, name, chain_id, &owned).await?;
                     supersede_configs(&mut tx, chain_id).await?;
-                    if let Some(contract) = wanted.get(&chain_id) {
-                        let start = contract.start_block.unwrap_or(network_start);
+                    if let Some(&(contract, start)) = starts.get(&chain_id) {
                         save(&mut tx, contract, chain_id, start..start).await?;
                     }
                 }

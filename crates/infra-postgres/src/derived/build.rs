@@ -2,14 +2,16 @@
 
 use std::ops::Range;
 
-use prism_domain::{BlockNumber, ChainId, internal::BuildId};
+use prism_domain::{
+    BlockNumber, ChainId,
+    internal::{BuildId, StoredNetwork},
+};
 use sqlx::{AssertSqlSafe, postgres::PgRow, raw_sql};
 
 use super::{Layout, list};
 use crate::{
     Database,
     indexes::WantedIndex,
-    networks::read_network,
     sql::{ReadColumn, Result, Tx, int, query, quoted},
 };
 
@@ -81,15 +83,15 @@ impl Database {
     pub(super) async fn end_of_sources(
         &self,
         tx: &mut Tx,
-        chain_id: ChainId,
+        network: &StoredNetwork,
         layout: &Layout,
     ) -> Result<Option<BlockNumber>> {
-        let network = read_network(tx, chain_id).await?;
+        let chain_id = network.spec.chain_id;
         let checkpoints = match layout.sources.contracts.is_empty() {
             true => Vec::new(),
             false => self.checkpoints(tx, chain_id).await?,
         };
-        Ok(layout.sources.end(&network, &checkpoints))
+        Ok(layout.sources.end(network, &checkpoints))
     }
 
     pub(super) fn other_indexes(&self, build: &Build) -> Vec<WantedIndex> {

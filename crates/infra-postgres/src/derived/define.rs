@@ -38,19 +38,21 @@ impl Database {
             let id: u64 = id.fetch_one(&mut *tx).await?.read("id")?;
             // The networks of other configs would never catch up with a new definition.
             let update = query(
-                "UPDATE derived_tables SET networks = CASE wanted WHEN $2 THEN networks END || $3, wanted = $2 WHERE name = $1",
+                "UPDATE derived_tables SET networks = CASE wanted WHEN $2 THEN networks END || $3, wanted = $2, same_block = $4 WHERE name = $1",
             );
             if update
                 .bind(&layout.name)
                 .bind(int(id))
                 .bind(&networks)
+                .bind(layout.same_block)
                 .execute(&mut *tx)
                 .await?
                 .rows_affected()
                 == 0
             {
-                let insert = query("INSERT INTO derived_tables VALUES ($1, $2, $2, $3)");
-                insert.bind(&layout.name).bind(int(id)).bind(&networks).execute(&mut *tx).await?;
+                let insert = query("INSERT INTO derived_tables VALUES ($1, $2, $2, $3, $4)");
+                let insert = insert.bind(&layout.name).bind(int(id)).bind(&networks);
+                insert.bind(layout.same_block).execute(&mut *tx).await?;
                 self.create_parent(&mut tx, layout).await?;
             }
         }
@@ -77,7 +79,7 @@ impl Database {
         format!("CREATE UNIQUE INDEX {name} ON {parent} {}", layout.key_index())
     }
 
-    pub(crate) async fn live_layout(&self, tx: &mut Tx, name: &str) -> Result<Option<Layout>> {
+    pub(super) async fn live_layout(&self, tx: &mut Tx, name: &str) -> Result<Option<Layout>> {
         let select = query(
             "SELECT layout FROM derived_tables t JOIN derived_layouts ON id = live WHERE t.name = $1",
         );

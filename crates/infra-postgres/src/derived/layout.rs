@@ -27,6 +27,11 @@ pub struct Layout {
     /// Those of the key come first.
     pub(super) outputs: Vec<Output>,
     pub(super) indexes: Vec<Vec<String>>,
+    /// Whether a block's rows may depend on other blocks, as far as the plan shows.
+    pub(super) has_join: bool,
+    /// The config's word that they don't. A change of it needs no new build.
+    #[serde(skip)]
+    pub(super) same_block: bool,
 }
 
 /// A value that is taken from each of the query's rows.

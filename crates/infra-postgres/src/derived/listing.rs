@@ -12,7 +12,7 @@ use sqlx::postgres::PgRow;
 use super::{Layout, QUERY_SETTINGS};
 use crate::{
     Database,
-    sql::{ReadColumn, Result, Tx, int, query},
+    sql::{Error, ReadColumn, Result, Tx, int, query},
 };
 
 impl Layout {
@@ -55,29 +55,40 @@ impl Database {
         rows.iter().map(|row| row.read("layout")).collect()
     }
 
-    /// The layout of `table`, and the last block that it covers. It fails if the table has other
-    /// columns by now, or wrong rows.
+    /// The layout of `table`. It fails if the table has other columns by now, or wrong rows.
     pub(crate) async fn readable(
         &self,
         tx: &mut Tx,
         chain_id: ChainId,
         table: &Table,
-    ) -> Result<(Layout, Option<BlockNumber>)> {
-        let layout = self.live_layout(tx, &table.name).await?.filter(|it| *it.table() == *table);
-        let layout =
-            layout.ok_or(StoreError::Unavailable("the table has just been replaced".into()))?;
-        let reach = query(
-            "SELECT CASE WHEN b.signature = s.signature AND next_block > b.first_block THEN next_block - 1 END, b.signature = ''
-             FROM derived_builds b JOIN derived_layouts l ON l.id = b.layout
-             LEFT JOIN derived_sources s ON (s.layout, s.chain_id) = (b.layout, $1)
-             WHERE is_live AND b.chain_id = $1 AND name = $2",
+    ) -> Result<Layout> {
+        let select = query(
+            "SELECT l.layout, EXISTS (SELECT FROM derived_builds b WHERE b.layout = live AND chain_id = $1 AND is_live AND signature = '')
+             FROM derived_tables t JOIN derived_layouts l ON id = live WHERE t.name = $2",
         );
-        let reach = reach.bind(int(chain_id.0)).bind(&table.name).fetch_optional(&mut **tx).await?;
-        let Some(reach) = reach else { return Ok((layout, None)) };
-        if reach.read_at(1)? {
-            let why = "the table could not be rolled back, and has yet to be built again";
-            return Err(StoreError::Unavailable(why.into()).into());
-        }
-        Ok((layout, reach.read_at(0)?))
+        let row = select.bind(int(chain_id.0)).bind(&table.name).fetch_optional(&mut **tx).await?;
+        let why = match row
+            .map(|row| Ok::<_, Error>((row.read_at::<Layout>(0)?, row.read_at(1)?)))
+            .transpose()?
+        {
+            Some((_, true)) => "the table could not be rolled back, and has yet to be built again",
+            Some((layout, false)) if *layout.table() == *table => return Ok(layout),
+            _ => "the table has just been replaced",
+        };
+        Err(StoreError::Unavailable(why.into()).into())
     }
+}
+
+/// The last block that a derived table covers.
+pub(crate) async fn last_block(
+    tx: &mut Tx,
+    chain_id: ChainId,
+    table: &Table,
+) -> Result<Option<BlockNumber>> {
+    let select = query(
+        "SELECT max(next_block - 1)
+         FROM derived_builds b JOIN derived_sources USING (layout, chain_id, signature) JOIN derived_layouts l ON l.id = b.layout
+         WHERE is_live AND chain_id = $1 AND name = $2 AND next_block > b.first_block",
+    );
+    select.bind(int(chain_id.0)).bind(&table.name).fetch_one(&mut **tx).await?.read_at(0)
 }

@@ -13,6 +13,7 @@ mod listing;
 mod plan;
 mod prepare;
 mod promotion;
+mod retention;
 mod rollback;
 mod step;
 mod upkeep;
@@ -25,6 +26,7 @@ use prism_domain::{
 };
 
 pub use self::layout::Layout;
+pub(crate) use self::listing::last_block;
 use crate::{Database, sql::quoted};
 
 /// What makes a query mean the same on any server and for any role.

@@ -77,6 +77,12 @@ fn summary(node: &Value) -> Option<(&'static str, &Value)> {
     }
 }
 
+/// Whether it reads any table beyond the blocks that it is asked for.
+pub(super) fn has_join(plan: &Value) -> bool {
+    let mut scans = nodes(plan).into_iter().filter(|it| it.get("Relation Name").is_some());
+    scans.any(|scan| !conditions(scan).contains(&MARKER.to_string()))
+}
+
 /// `plan` is that of the query for the blocks from [`MARKER`] on, verbose and with no index.
 pub(super) fn inspect(plan: &Value) -> Result<(), Flaw> {
     let (all, marker) = (nodes(plan), MARKER.to_string());

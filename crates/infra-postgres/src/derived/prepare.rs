@@ -98,7 +98,8 @@ impl Database {
             let mut layout = read_query(&mut tx, spec).await.map_err(within("query"))?;
             read_outputs(&mut tx, spec, &mut layout).await?;
             layout.sources = self.sources(&mut tx, catalog).await.map_err(within("query"))?;
-            inspect(&mut tx, &layout).await.map_err(within("query")).map(|()| layout)
+            layout.has_join = inspect(&mut tx, &layout).await.map_err(within("query"))?;
+            Ok(layout)
         };
         Ok(prepare.await.map_err(within(&format!("table `{}`", spec.name)))?)
     }
@@ -200,6 +201,8 @@ async fn read_query(tx: &mut Tx, spec: &DerivedSpec) -> Result<Layout> {
         inputs,
         outputs: Vec::new(),
         indexes: spec.indexes.clone(),
+        has_join: false,
+        same_block: spec.same_block,
     })
 }
 
@@ -294,8 +297,9 @@ async fn add_output(
     Ok(())
 }
 
-/// Refuses what would give other rows at another time, or would read all blocks for each.
-async fn inspect(tx: &mut Tx, layout: &Layout) -> Result<()> {
+/// Refuses what would give other rows at another time, or would read all blocks for each. Returns
+/// whether it has a join.
+async fn inspect(tx: &mut Tx, layout: &Layout) -> Result<bool> {
     // The built-in functions that are merely stable depend on settings, which prism fixes.
     let select = query(AssertSqlSafe(format!(
         r"SELECT proname::text || '()' FROM {OWN_VIEWS}, regexp_matches(ev_action::text, ':(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)', 'g') used
@@ -317,5 +321,6 @@ async fn inspect(tx: &mut Tx, layout: &Layout) -> Result<()> {
     let plans: serde_json::Value = sqlx::Row::try_get_unchecked::<String, _>(&row, 0)?
         .parse()
         .map_err(|_| mistake("it nests too deeply"))?;
-    plan::inspect(&plans[0]["Plan"]).map_err(|flaw| mistake(flaw.to_string()))
+    plan::inspect(&plans[0]["Plan"]).map_err(|flaw| mistake(flaw.to_string()))?;
+    Ok(plan::has_join(&plans[0]["Plan"]))
 }

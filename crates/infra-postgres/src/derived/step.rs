@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use prism_domain::{
     BlockNumber,
-    internal::{Advance, BuildId, Remaining},
+    internal::{Advance, BuildId, Remaining, refuse_pruned},
     ports::StoreError,
 };
 use sqlx::AssertSqlSafe;
@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     database::UNSYNCED,
+    networks::read_network,
     sql::{Error, ReadColumn, Result, Tx, int, query},
 };
 
@@ -38,7 +39,8 @@ impl PgDerived {
         let build =
             self.database.read_build(&mut tx, id).await?.filter(|it| !it.signature.is_empty());
         let Some(build) = build else { return nothing(Remaining::Nothing) };
-        let Some(end) = self.database.end_of_sources(&mut tx, self.chain_id, &build.layout).await?
+        let network = read_network(&mut tx, self.chain_id).await?;
+        let Some(end) = self.database.end_of_sources(&mut tx, &network, &build.layout).await?
         else {
             return nothing(Remaining::Nothing);
         };
@@ -52,7 +54,13 @@ impl PgDerived {
         if blocks.is_empty() {
             return nothing(then);
         }
-        let mut increment = self.read(&mut tx, &build, &blocks).await;
+        let advice =
+            "go back to its earlier definition, or drop the table to have it start over from there";
+        let mut increment =
+            match refuse_pruned(blocks.start, network.position.pruned_before, advice) {
+                Ok(()) => self.read(&mut tx, &build, &blocks).await,
+                Err(refusal) => Err(refusal.into()),
+            };
         let failure = loop {
             let current = match increment {
                 Ok(Some(current)) => current,

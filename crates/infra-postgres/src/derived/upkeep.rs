@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Database,
-    networks::lock_history,
+    networks::{lock_history, read_network},
     sql::{ReadColumn, Result, Tx, int, query},
 };
 
@@ -24,11 +24,12 @@ struct Sources {
 }
 
 /// One table on one network.
-struct Standing {
-    wanted: Layout,
+pub(super) struct Standing {
+    pub wanted: Layout,
+    pub same_block: bool,
     wanted_id: u64,
     live_id: u64,
-    is_followed: bool,
+    pub is_followed: bool,
     is_indexed: bool,
     /// Whether a user has dropped it.
     is_missing: bool,
@@ -47,18 +48,26 @@ enum Chore<'a> {
 }
 
 impl Standing {
-    fn live(&self) -> Option<&Build> {
+    pub(super) fn live(&self) -> Option<&Build> {
         self.builds.iter().find(|build| build.is_live)
     }
 
     /// The build that is, or is to become, the live one.
-    fn target(&self) -> Option<&Build> {
+    pub(super) fn target(&self) -> Option<&Build> {
         let signature = &self.sources.as_ref()?.signature;
         let fitting = self
             .builds
             .iter()
             .filter(|it| (it.layout_id, &it.signature) == (self.wanted_id, signature));
         fitting.max_by_key(|build| build.is_live)
+    }
+
+    /// Where a build would begin. One that replaces no totals, and needs no earlier block, makes do
+    /// with the blocks that are left.
+    pub(super) fn first_block(&self, pruned_before: BlockNumber) -> Option<BlockNumber> {
+        let has_totals = self.live().is_some_and(|it| !it.blocks.is_empty());
+        let needs_all = has_totals || self.wanted.has_join && !self.same_block;
+        Some(self.sources.as_ref()?.first_block.max(if needs_all { 0 } else { pruned_before }))
     }
 
     fn chore(&self) -> Option<Chore<'_>> {
@@ -80,7 +89,7 @@ impl Standing {
 }
 
 impl PgDerived {
-    async fn standings(&self, tx: &mut Tx) -> Result<Vec<Standing>> {
+    pub(super) async fn standings(&self, tx: &mut Tx) -> Result<Vec<Standing>> {
         let select = query(
             "SELECT t.*, l.layout, n.name = ANY(t.networks) AS is_followed, s.signature, s.first_block, s.is_filling,
                     live <> wanted AND EXISTS (SELECT FROM derived_builds b WHERE b.layout = wanted AND is_stuck) AS is_held_back,
@@ -115,6 +124,7 @@ impl PgDerived {
                 })
             };
             Ok(Standing {
+                same_block: row.read("same_block")?,
                 wanted_id: row.read("wanted")?,
                 live_id: row.read("live")?,
                 is_followed: row.read("is_followed")?,
@@ -191,6 +201,11 @@ impl PgDerived {
     /// Where readers have nothing yet, they see the build grow.
     async fn start(&self, tx: &mut Tx, standing: &Standing, sources: &Sources) -> Result<()> {
         let is_live = standing.live().is_none() && standing.live_id == standing.wanted_id;
+        let pruned_before = read_network(tx, self.chain_id).await?.position.pruned_before;
+        let first_block = standing.first_block(pruned_before).unwrap_or(sources.first_block);
+        if first_block > sources.first_block {
+            tracing::warn!(table = %standing.wanted.name, chain_id = %self.chain_id, "the blocks before {first_block} are pruned, so this table's totals leave them out");
+        }
         let insert = query(
             "INSERT INTO derived_builds (layout, chain_id, signature, first_block, next_block, is_live)
              VALUES ($1, $2, $3, $4, $4, $5) RETURNING *, $6::text AS definition",
@@ -198,7 +213,7 @@ impl PgDerived {
         .bind(int(standing.wanted_id))
         .bind(int(self.chain_id.0))
         .bind(&sources.signature)
-        .bind(int(sources.first_block))
+        .bind(int(first_block))
         .bind(is_live)
         .bind(serde_json::json!(standing.wanted).to_string());
         let build = self.database.build(&insert.fetch_one(&mut **tx).await?)?;
@@ -232,8 +247,8 @@ impl PgDerived {
                 (None, None) => DerivedState::Following,
                 _ => DerivedState::Rebuilding,
             };
-            let end =
-                self.database.end_of_sources(&mut tx, self.chain_id, &standing.wanted).await?;
+            let network = read_network(&mut tx, self.chain_id).await?;
+            let end = self.database.end_of_sources(&mut tx, &network, &standing.wanted).await?;
             let reached = target
                 .map(|it| it.blocks.end)
                 .or(standing.sources.as_ref().map(|it| it.first_block));

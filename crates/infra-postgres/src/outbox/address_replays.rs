@@ -88,6 +88,7 @@ impl PgOutbox {
         if whole.is_empty() {
             return Ok(Backlog::Awaited);
         }
+        self.refuse_pruned(ready, whole.start)?;
         let searched = whole.start..whole.end.min(end).min(whole.start + SEARCHED_BLOCKS);
         let tables = reaching(tx, self.chain_id, &ready.tables, searched.start).await?;
         let addresses: Vec<_> = replay.addresses.iter().map(|it| it.into_array()).collect();

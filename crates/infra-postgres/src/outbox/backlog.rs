@@ -13,12 +13,9 @@ use crate::{
     Database,
     chain::block_ref,
     reorg_log,
-    rows::reaching,
+    rows::{KNOWN_BLOCKS, reaching},
     sql::{ReadColumn, Result, Tx, int, query},
 };
-
-/// Each block with events: its hash and time, wherever they are kept.
-pub(super) const KNOWN_BLOCKS: &str = "(SELECT chain_id, block_number, block_hash, block_time FROM blocks UNION ALL SELECT * FROM event_blocks) known";
 
 /// Reads one chain's rows for streams and live readers.
 pub(super) struct Pages<'a> {

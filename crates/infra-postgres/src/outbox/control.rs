@@ -3,12 +3,31 @@
 use async_trait::async_trait;
 use prism_domain::{
     Address, BlockNumber, Message,
-    internal::{DeadLetter, Refusal, StreamControl},
+    internal::{DeadLetter, Refusal, StreamControl, refuse_pruned},
     ports::StoreError,
 };
 
 use super::PgOutbox;
-use crate::sql::int;
+use crate::{
+    networks::lock_network,
+    sql::{Result, Tx, int, port},
+};
+
+impl PgOutbox {
+    /// A write during which `block` stays. Whatever the stream still owes of pruned blocks is let go.
+    async fn replaying(&self, block: BlockNumber) -> Result<Tx> {
+        let mut tx = self.database.write().await?;
+        let kept = lock_network(&mut tx, self.chain_id).await?.position.pruned_before;
+        refuse_pruned(block, kept, format_args!("give --from {kept} or higher"))?;
+        let forgive = self.keyed(
+            "WITH replays AS (UPDATE address_replays SET next_block = $3 WHERE stream = $1 AND chain_id = $2 AND next_block < $3)
+             UPDATE stream_debts SET next_block = $3
+             WHERE stream = $1 AND next_block < $3 AND gap IN (SELECT id FROM gaps WHERE chain_id = $2)",
+        );
+        forgive.bind(int(kept)).execute(&mut *tx).await?;
+        Ok(tx)
+    }
+}
 
 #[async_trait]
 impl StreamControl for PgOutbox {
@@ -26,7 +45,14 @@ impl StreamControl for PgOutbox {
                  store_from = least(store_from, $3), replays = replays + 1
              WHERE stream = $1 AND chain_id = $2",
         );
-        Ok(self.database.execute_or_conflict(update.bind(int(block))).await?)
+        port(async {
+            let mut tx = self.replaying(block).await?;
+            match update.bind(int(block)).execute(&mut *tx).await?.rows_affected() {
+                0 => Err(StoreError::Conflict.into()),
+                _ => Ok(tx.commit().await?),
+            }
+        })
+        .await
     }
 
     async fn replay_addresses(
@@ -38,7 +64,12 @@ impl StreamControl for PgOutbox {
             "INSERT INTO address_replays (stream, chain_id, addresses, next_block) VALUES ($1, $2, $3, $4)",
         );
         let addresses: Vec<_> = addresses.iter().map(|address| address.into_array()).collect();
-        Ok(self.database.execute(insert.bind(addresses).bind(int(block))).await?)
+        port(async {
+            let mut tx = self.replaying(block).await?;
+            insert.bind(addresses).bind(int(block)).execute(&mut *tx).await?;
+            Ok(tx.commit().await?)
+        })
+        .await
     }
 
     async fn refusal(&self) -> Result<Option<Refusal>, StoreError> {

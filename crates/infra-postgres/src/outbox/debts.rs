@@ -57,6 +57,7 @@ impl PgOutbox {
         }
         let ahead = ready.after(&cursor, gaps.iter().map(|(gap, _)| gap));
         if !ahead.is_empty() {
+            self.refuse_pruned(ready, ahead.start)?;
             let (blocks, range) = self.pages().page(tx, &ready.tables, ahead, blocks).await?;
             return Ok(Backlog::Blocks { blocks, next_block: range.end });
         }
@@ -76,6 +77,7 @@ impl PgOutbox {
                 backlog = Backlog::Awaited;
                 continue;
             }
+            self.refuse_pruned(ready, stored.start)?;
             let tables = Vec::from_iter(ready.tables.iter().filter(|it| gap.concerns(it)).cloned());
             let (mut blocks, read) = self.pages().page(tx, &tables, stored, blocks).await?;
             self.keep_lacked(tx, gap, &mut blocks).await?;

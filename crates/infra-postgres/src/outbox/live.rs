@@ -57,7 +57,10 @@ impl View {
 
     /// Whether the reorgs lead from `bookmark` to the present.
     async fn knows(&mut self, bookmark: &Bookmark) -> Result<bool> {
-        if bookmark.chain_id != self.network.spec.chain_id || bookmark.store > self.store.name {
+        if bookmark.chain_id != self.network.spec.chain_id
+            || bookmark.store > self.store.name
+            || bookmark.next_block < self.network.position.pruned_before
+        {
             return Ok(false);
         }
         if bookmark.store == self.store.name {
@@ -75,7 +78,7 @@ impl Live for Database {
         subscription: &Subscription,
         from: Option<Bookmark>,
     ) -> Result<Option<Bookmark>, StoreError> {
-        let stored = self.networks().await?.into_iter().find(|it| it.spec.name == *network);
+        let stored = self.network_named(network).await?;
         let unstarted = || StoreError::Unavailable("the network has not started yet".into());
         let chain_id = stored.ok_or_else(unstarted)?.spec.chain_id;
         let mut view = View::open(self, chain_id, subscription).await?;
@@ -83,6 +86,7 @@ impl Live for Database {
             return Ok(view.knows(&bookmark).await?.then_some(bookmark));
         }
         let end = view.ready.map_or(view.network.position.next_block(), |ready| ready.blocks.end);
+        let end = end.max(view.network.position.pruned_before);
         Ok(Some(Bookmark::new(view.store.name, &view.network, end)))
     }
 

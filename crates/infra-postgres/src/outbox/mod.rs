@@ -14,8 +14,9 @@ use async_trait::async_trait;
 use prism_domain::{
     Address, BlockNumber, ChainId, Message, Name, Position,
     internal::{
-        Backlog, Cursor, Debt, Delivery, Outbox, Page, ReplayId, StoreIdentity, StreamControl,
-        StreamRegistry, StreamStart, StreamStatus, Subscription, Watchlists,
+        Backlog, Cursor, Debt, Delivery, Outbox, Page, Ready, ReplayId, StoreIdentity,
+        StreamControl, StreamRegistry, StreamStart, StreamStatus, Subscription, Watchlists,
+        refuse_pruned,
     },
     ports::StoreError,
 };
@@ -56,10 +57,19 @@ impl PgOutbox {
         query(sql).bind(self.stream.as_str()).bind(int(self.chain_id.0))
     }
 
+    /// Only a stream that was out of the config can have been left behind by pruning.
+    fn refuse_pruned(&self, ready: &Ready, block: BlockNumber) -> Result<()> {
+        let (stream, kept) = (&self.stream, ready.pruned_before);
+        let advice = format_args!(
+            "to go on without them, run `prism replay --stream {stream} --from {kept}`"
+        );
+        Ok(refuse_pruned(block, kept, advice)?)
+    }
+
     /// Creates the cursor, or notes another kind of delivery. Returns whether there is a cursor.
     async fn open(&self, subscription: &Subscription, position: &Position) -> Result<bool> {
         let (next_block, first_block) = match (subscription.start, position.head) {
-            (StreamStart::Earliest, _) => (0, 0),
+            (StreamStart::Earliest, _) => (position.pruned_before, position.pruned_before),
             (StreamStart::At(block), _) => (block, block),
             (StreamStart::Latest, Some(head)) if subscription.delivery == Delivery::Finalized => {
                 (head.max(position.next_block()), head.max(position.next_block()))
@@ -77,12 +87,13 @@ impl PgOutbox {
             (StreamStart::Latest, None) => return Ok(false),
         };
         let insert = self.keyed(
-            "INSERT INTO stream_cursors (stream, chain_id, delivery, epoch, next_block, first_block, next_final, store_from, last_gap)
-             VALUES ($1, $2, $3, $4, $5, $6, $5, $5, (SELECT coalesce(max(id), 0) FROM gaps WHERE chain_id = $2))
-             ON CONFLICT (stream, chain_id) DO UPDATE SET delivery = $3",
+            "INSERT INTO stream_cursors (stream, chain_id, delivery, epoch, next_block, first_block, next_final, store_from, notifies_finality, last_gap)
+             VALUES ($1, $2, $3, $4, $5, $6, $5, $5, $7, (SELECT coalesce(max(id), 0) FROM gaps WHERE chain_id = $2))
+             ON CONFLICT (stream, chain_id) DO UPDATE SET delivery = $3, notifies_finality = $7",
         );
         let insert = insert.bind(subscription.delivery.as_str()).bind(int(position.epoch.0));
-        self.database.execute(insert.bind(int(next_block)).bind(int(first_block))).await?;
+        let insert = insert.bind(int(next_block)).bind(int(first_block));
+        self.database.execute(insert.bind(subscription.notify_finalized)).await?;
         Ok(true)
     }
 }
@@ -108,11 +119,10 @@ impl Outbox for PgOutbox {
                 let select = self.keyed(
                     "SELECT *, EXISTS (SELECT FROM dead_letters WHERE stream = $1 AND chain_id = $2) AS has_dead_letters,
                             EXISTS (SELECT FROM address_replays WHERE stream = $1 AND chain_id = $2) AS has_replays
-                     FROM stream_cursors WHERE stream = $1 AND chain_id = $2 AND delivery = $3",
+                     FROM stream_cursors WHERE stream = $1 AND chain_id = $2 AND delivery = $3 AND notifies_finality = $4",
                 );
-                if let Some(row) =
-                    select.bind(subscription.delivery.as_str()).fetch_optional(&mut *tx).await?
-                {
+                let select = select.bind(subscription.delivery.as_str()).bind(subscription.notify_finalized);
+                if let Some(row) = select.fetch_optional(&mut *tx).await? {
                     let cursor = cursor(&row)?;
                     let checkpoints = match subscription.has_contracts() {
                         true => self.database.checkpoints(&mut tx, self.chain_id).await?,

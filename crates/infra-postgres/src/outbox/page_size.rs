@@ -8,8 +8,11 @@ use prism_domain::{
 };
 use sqlx::AssertSqlSafe;
 
-use super::backlog::{KNOWN_BLOCKS, Pages};
-use crate::sql::{ReadColumn, Result, Tx, int, query, quoted};
+use super::backlog::Pages;
+use crate::{
+    rows::KNOWN_BLOCKS,
+    sql::{ReadColumn, Result, Tx, int, query, quoted},
+};
 
 /// A page ends with the block in which its tables together reach this size.
 const PAGE_BYTES: u64 = 4 << 20;
