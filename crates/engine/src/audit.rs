@@ -61,7 +61,7 @@ impl Audit<'_> {
                 self.blocks(run[0].number..=run[run.len() - 1].number, &mut findings).await?;
             }
         }
-        if spec.index.has(ACCOUNTS) {
+        if spec.index.has(ACCOUNTS) && !self.network.position.has_pruned_blocks() {
             for number in self.store.audit.miscounted_accounts(blocks).await? {
                 findings.entry(number).or_default().insert(ACCOUNTS.to_owned());
             }

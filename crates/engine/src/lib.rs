@@ -9,6 +9,7 @@
 mod audit;
 mod batch;
 mod contracts;
+mod export;
 mod follow;
 mod history;
 mod leases;
@@ -17,12 +18,14 @@ mod network_metrics;
 mod pacing;
 mod progress;
 mod relay;
+mod retention;
 mod settings;
 
 pub use self::{
     audit::{Audit, Findings},
     batch::{BatchLimits, BatchService},
     contracts::{Backfill, Fetched, Need, Span, fetch_batch, group},
+    export::{ChainFiles, ExportJob, ExportTask, Exporter, LakeAudit, LakeFindings},
     follow::{Callbacks, Follower, Inbox, SHORTEST_PAUSE, Wiring},
     history::{EventHistory, TableHistory},
     leases::{Keeper, Tenure},
@@ -31,5 +34,6 @@ pub use self::{
     pacing::{Backoff, Complaints, Pace, RightOfWay, patiently},
     progress::{ContractProgress, HistoryProgress, Progress},
     relay::{Relay, RelayTask},
+    retention::{Precision, Retained, prune, retain},
     settings::NetworkSettings,
 };

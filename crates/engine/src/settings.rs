@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use prism_domain::{
     BlockNumber, ChainId, Name,
-    internal::{ConfiguredStart, Contract, Finality, IndexSettings},
+    internal::{ConfiguredStart, Contract, Finality, IndexSettings, Retention},
 };
 
 #[derive(Debug, Clone)]
@@ -21,6 +21,8 @@ pub struct NetworkSettings {
     pub handles_reorgs: bool,
     pub window_size: u64,
     pub max_reorg_depth: Option<u64>,
+    /// `None` keeps every block.
+    pub retain: Option<Retention>,
     pub contracts: Vec<Arc<Contract>>,
     /// The chain whose own checksum an address in the config has.
     pub checksummed_for: Option<ChainId>,
@@ -41,6 +43,7 @@ impl NetworkSettings {
             handles_reorgs: true,
             window_size: 256,
             max_reorg_depth: None,
+            retain: None,
             contracts: Vec::new(),
             checksummed_for: None,
         }

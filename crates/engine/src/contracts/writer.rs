@@ -59,13 +59,7 @@ impl Writer {
                 ));
             }
         }
-        for block in segment.blocks() {
-            batch.discover(block.header.number, &block.logs);
-            batch.add(block.header.id(), block.header.timestamp, &block.logs);
-            if let Some(added) = batch.blocks.last_mut().filter(|added| added.needs_senders()) {
-                added.set_senders(block.transactions.iter().map(|tx| (tx.hash, tx.from)));
-            }
-        }
+        segment.blocks().iter().for_each(|block| batch.add_whole(block));
         Ok(batch)
     }
 }

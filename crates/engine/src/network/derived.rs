@@ -47,8 +47,7 @@ fn may_be_backfilling(progress: &Progress) -> bool {
 impl NetworkTask {
     /// `None` until the network is stored, or while the database is down.
     async fn derived_tables(&self) -> Option<std::sync::Arc<dyn DerivedTables>> {
-        let networks = self.store.networks().await.ok()?;
-        let stored = networks.iter().find(|it| it.spec.name == self.network.name)?;
+        let stored = self.store.network_named(&self.network.name).await.ok()??;
         Some(self.store.chain(stored.spec.chain_id).derived)
     }
 

@@ -1,8 +1,9 @@
-//! The loops of one network: its follower, its backfill, its history, its tokens, its derived tables
-//! and its signal sources.
+//! The loops of one network: its follower, its backfill, its history, its tokens, its derived tables,
+//! its pruning and its signal sources.
 
 mod derived;
 mod history;
+mod pruning;
 mod registration;
 mod standby;
 mod tokens;
@@ -11,7 +12,7 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use prism_domain::{
-    internal::{Activity, Condition, NetworkSpec, Registration, Store, StoreIdentity},
+    internal::{Activity, Condition, NetworkSpec, Readers, Registration, Store, StoreIdentity},
     ports::{ChainSource, SignalSource, SourceFault, StoreError},
 };
 use tokio::{
@@ -66,6 +67,8 @@ pub struct NetworkTask {
     pub progress: watch::Sender<Progress>,
     /// Signalled after each commit.
     pub committed: watch::Sender<()>,
+    /// Those of the present config. A reload changes them, and may leave the network running.
+    pub readers: watch::Sender<Readers>,
 }
 
 impl NetworkTask {
@@ -149,7 +152,8 @@ impl NetworkTask {
             signals,
             self.backfill(&spec),
             self.fill_history(&spec, &right_of_way),
-            self.read_tokens(&spec)
+            self.read_tokens(&spec),
+            self.keep_pruned()
         )
         .0
     }

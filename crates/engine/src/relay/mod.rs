@@ -54,8 +54,7 @@ impl RelayTask {
 
     /// `None` until the network is registered, or while the database is down.
     async fn chain_id(&self) -> Option<ChainId> {
-        let networks = self.store.networks().await.ok()?;
-        networks.iter().find(|it| it.spec.name == self.network).map(|it| it.spec.chain_id)
+        Some(self.store.network_named(&self.network).await.ok()??.spec.chain_id)
     }
 
     async fn has_cursor(&self) -> bool {

@@ -1,0 +1,16 @@
+//! Writing a lake: from the store as blocks become final, or straight from the chain.
+
+mod audit;
+mod chain_files;
+mod job;
+mod persistence;
+mod step;
+mod task;
+
+pub use self::{
+    audit::{LakeAudit, LakeFindings},
+    chain_files::ChainFiles,
+    job::ExportJob,
+    step::Exporter,
+    task::ExportTask,
+};
