@@ -123,6 +123,12 @@ pub(crate) fn require(indexed: bool, table: impl Display) -> Result<(), ApiError
     }
 }
 
+fn refuse_pruned(block: u64, &Position { pruned_before, .. }: &Position) -> Result<(), ApiError> {
+    let why = format!("the blocks before {pruned_before} are pruned");
+    let gone = ApiError::new(StatusCode::GONE, why).with("pruned_before", pruned_before.into());
+    if block < pruned_before { Err(gone) } else { Ok(()) }
+}
+
 fn row(chain_id: ChainId, position: &Position, (block, timestamp, row): DatedRow) -> Value {
     let mut fields = row.fields();
     let shared = [
@@ -165,7 +171,7 @@ pub(crate) fn page<T>(
 pub(crate) async fn list(api: &Api, mut params: Params, table: Arc<Table>) -> Answer {
     let (limit, before, blocks) = paging(&mut params)?;
     let finalized = params.take("finalized")?;
-    let mut tests = vec![Predicate::block(Comparison::AtLeast, *blocks.start())];
+    let mut tests = Vec::new();
     tests.extend(
         (*blocks.end() < u64::MAX).then(|| Predicate::block(Comparison::AtMost, *blocks.end())),
     );
@@ -174,6 +180,8 @@ pub(crate) async fn list(api: &Api, mut params: Params, table: Arc<Table>) -> An
     }
     let (mut snapshot, StoredNetwork { spec, position, .. }) = open(api, &params, &[]).await?;
     require(table.contract().is_some() || spec.index.fills(&table), &table.name)?;
+    refuse_pruned(*blocks.end(), &position)?;
+    tests.push(Predicate::block(Comparison::AtLeast, position.pruned_before.max(*blocks.start())));
     tests.extend(finalized.map(|is_final| Predicate::finalized(is_final, &position)));
     let mut search = Search { limit, ..Search::new(table, Predicate::All(tests)) };
     let place =
@@ -186,6 +194,9 @@ pub(crate) async fn list(api: &Api, mut params: Params, table: Arc<Table>) -> An
     };
     let next_cursor = found.rows.last().filter(|_| found.has_more).map(key);
     let mut page = json!({ "next_cursor": next_cursor });
+    if position.pruned_before > *blocks.start() {
+        page["pruned_before"] = position.pruned_before.into();
+    }
     page["data"] = found.rows.into_iter().map(|it| row(spec.chain_id, &position, it)).collect();
     Ok(Json(page))
 }
@@ -222,19 +233,23 @@ async fn newest(
     let search = Search::new(built_in(table), Predicate::equal(column, value));
     require(spec.index.fills(&search.table), table)?;
     let found = snapshot.search(spec.chain_id, &search).await?.rows.pop();
-    Ok(found.map(|found| row(spec.chain_id, &position, found)))
+    Ok(found
+        .filter(|found| found.0 >= position.pruned_before)
+        .map(|found| row(spec.chain_id, &position, found)))
 }
 
 pub(crate) async fn block(State(api): Shared, params: Params) -> Answer {
     let number = params.path::<u64>("number")?;
-    let block = newest(open(&api, &params, &[]).await?, "blocks", "block_number", number).await?;
+    let opened = open(&api, &params, &[]).await?;
+    refuse_pruned(number, &opened.1.position)?;
+    let block = newest(opened, "blocks", "block_number", number).await?;
     block.map(Json).ok_or_else(|| ApiError::not_found(format!("block {number} is not stored")))
 }
 
 pub(crate) async fn transaction(State(api): Shared, params: Params) -> Answer {
     let hash = params.path::<B256>("hash")?;
     let opened = open(&api, &params, &[]).await?;
-    let chain_id = opened.1.spec.chain_id;
+    let (chain_id, pruned_before) = (opened.1.spec.chain_id, opened.1.position.pruned_before);
     if let Some(found) = newest(opened, "transactions", "tx_hash", hash).await? {
         return Ok(Json(found));
     }
@@ -246,6 +261,12 @@ pub(crate) async fn transaction(State(api): Shared, params: Params) -> Answer {
         hashes: 0,
     };
     Err(match api.queries.reorgs(chain_id, &query).await?.pop() {
+        None if pruned_before > 0 => {
+            let why = format!(
+                "no stored block has this transaction, and those before {pruned_before} are pruned"
+            );
+            ApiError::not_found(why).with("pruned_before", pruned_before.into())
+        }
         None => ApiError::not_found("no stored block has this transaction"),
         Some(found) => {
             let message = format!(

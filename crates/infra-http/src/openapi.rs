@@ -46,9 +46,9 @@ fn object(fields: &str) -> Value {
 }
 
 const REORG: &str = "epoch:integer fork_block:integer depth:integer source:string detected_at:time";
-const STATS: &str = "name:string chain_id:integer? state:string halted:boolean owner:string? start_block:integer? end_block:integer? tip_block:integer?
+const STATS: &str = "name:string chain_id:integer? state:string halted:boolean owner:string? start_block:integer? end_block:integer? pruned_before:integer? tip_block:integer?
     head_block:integer? lag:integer? finalized_block:integer? epoch:integer waiting_for_block:integer?
-    endpoint:string? reason:string? last_reorg:object? contracts:objects coverage:objects tables:objects streams:objects endpoints:objects";
+    endpoint:string? reason:string? last_reorg:object? contracts:objects coverage:objects tables:objects streams:objects exports:objects endpoints:objects";
 
 fn row(table: &Table) -> Value {
     let shared = "chain_id:integer block_number:integer block_time:time? confirmations:integer finalized:boolean";
@@ -88,6 +88,12 @@ fn page(item: Value) -> Value {
     page
 }
 
+fn page_of_blocks(table: &Table) -> Value {
+    let mut page = page(row(table));
+    page["properties"]["pruned_before"] = json!({ "type": "integer" });
+    page
+}
+
 fn in_query<T: Param>(name: &str) -> Value {
     json!({ "name": name, "in": "query", "schema": T::schema() })
 }
@@ -123,7 +129,7 @@ pub(crate) fn document(api: &Api) -> Value {
             _ => "application/json",
         };
         let mut responses = json!({ "200": { "description": summary, "content": { media: { "schema": answer } } } });
-        let gone = is_live(path).then_some("410");
+        let gone = path.starts_with(NETWORK).then_some("410");
         ["400", "401", "404", "503"].into_iter().chain(gone).for_each(|status| {
             responses[status] = json!({ "$ref": "#/components/responses/Error" })
         });
@@ -148,7 +154,7 @@ pub(crate) fn document(api: &Api) -> Value {
     add(&format!("{NETWORK}/stats"), "Where a network stands", Vec::new(), object(STATS));
     for table in &*BUILT_IN {
         let summary = format!("Rows of {}, newest first", table.name);
-        add(&list_path(table), &summary, list_parameters(table), page(row(table)));
+        add(&list_path(table), &summary, list_parameters(table), page_of_blocks(table));
     }
     add(
         &format!("{NETWORK}/blocks/{{number}}"),
@@ -214,7 +220,12 @@ pub(crate) fn document(api: &Api) -> Value {
                 contract.name,
                 if overloaded { &event.table.name } else { event.name() }
             );
-            add(&path, event.signature(), list_parameters(&event.table), page(row(&event.table)));
+            add(
+                &path,
+                event.signature(),
+                list_parameters(&event.table),
+                page_of_blocks(&event.table),
+            );
         }
     }
     for table in &api.tables {
@@ -236,7 +247,7 @@ pub(crate) fn document(api: &Api) -> Value {
         );
     }
 
-    let mut error = object("error:string parameter:string reorg:object");
+    let mut error = object("error:string parameter:string pruned_before:integer reorg:object");
     (error["required"], error["properties"]["reorg"]) = (json!(["error"]), object(REORG));
     json!({
         "openapi": "3.1.0",

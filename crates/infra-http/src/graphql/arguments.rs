@@ -122,6 +122,12 @@ pub(super) fn search(
 ) -> Result<Search, Refusal> {
     let argument = |name: &str| arguments.get(name).filter(|value| !value.is_null());
     let filter = argument("where").map(|it| predicate(entity, it, position)).transpose()?;
+    // Some rows of pruned blocks may have yet to be deleted.
+    let kept = Some(position.pruned_before).filter(|it| *it > 0 && entity.table.has_blocks());
+    let filter = match kept.map(|first| Predicate::block(Comparison::AtLeast, first)) {
+        Some(kept) => Some(Predicate::All(filter.into_iter().chain([kept]).collect())),
+        None => filter,
+    };
     let limit = argument("first").map_or(Some(Limit::DEFAULT), JsonValue::as_u64);
     let wrong_limit = || Refusal::argument("first", format!("must be from 0 to {}", Limit::MOST));
     let mut search = Search {

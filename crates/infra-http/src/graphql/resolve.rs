@@ -115,6 +115,9 @@ impl ObjectValue for PageValue<'_> {
         Ok(match info.field_name() {
             "nodes" => ResolvedValue::list(found.rows.iter().map(row)),
             "pageInfo" => ResolvedValue::object(PageInfo(self)),
+            "prunedBefore" => {
+                leaf(Some(self.page.network.position.pruned_before).filter(|it| *it > 0))
+            }
             _ => leaf(found.last_block),
         })
     }

@@ -45,6 +45,9 @@ fn types_of(model: &Model, entity: &Entity) -> String {
     }
     let last_block = match entity.table.is_derived() {
         true => r#""The last block that the table covers." lastBlock: Long"#,
+        false if entity.table.has_blocks() => {
+            r#""The blocks before this one are gone." prunedBefore: Long"#
+        }
         false => "",
     };
     // A type needs a field.

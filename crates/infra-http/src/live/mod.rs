@@ -185,7 +185,7 @@ pub(crate) async fn answer(
     let bookmark = match hub.start(name, &subscription, from).await {
         Ok(Some(bookmark)) => bookmark,
         Ok(None) => {
-            let why = "that event is of another database or network; read the tables again, and connect with no id";
+            let why = "that event is of another database or network, or what follows it is pruned; read the tables again, and connect with no id";
             return Err(ApiError::new(StatusCode::GONE, why));
         }
         // A browser tries again after a response that ends, and never after an error status.

@@ -150,6 +150,7 @@ async function show(network) {
   fill(".tokens", tokens, (it) => item(`${it.symbol ?? "–"} · ${it.name ?? "no name"}${it.decimals === null ? "" : `, ${some(it.decimals, "decimal")}`}`, it.token_address));
   fill(".endpoints", network.endpoints, (it) => item(it.endpoint, it.fault ?? "healthy", it.fault ? "bad" : "good"));
   fill(".streams", network.streams, streamItem);
+  fill(".exports", network.exports, (it) => item(it.name, it.is_removed ? "removed from the config" : `${some(it.lag, "block")} behind${it.error ? `: ${it.error}` : ""}`, it.error ? "bad" : "good"));
   fill(".tables", network.tables, (it) => item(it.name, `${it.state}, ${some(it.lag, "block")} behind${it.error ? `: ${it.error}` : ""}`, it.error ? "bad" : TONES[it.state] ?? "warn"));
   fill(".coverage", network.coverage, (it) => item(it.name, covered(it), it.blocks_left ? "warn" : "muted"));
   fill(".contracts", network.contracts, (it) => item(it.name, `up to ${count(it.block)}${it.undecoded_logs ? `, ${some(it.undecoded_logs, "log")} undecoded` : ""}${it.is_followed ? "" : ", not in the config"}`));
