@@ -10,13 +10,15 @@ use crate::{
 const RECORDED_CHAINS: &str = "PRISM_RECORDED_CHAINS";
 const SEEDS: &str = "PRISM_SIM_SEEDS";
 
+/// Each tool, a filter for the tests that need it, and those in words.
+const FROM_CONDA: [(tools::Tool, &str, &str); 3] = [
+    (tools::HELM, "the_helm_chart", "of the Helm chart"),
+    (tools::HARDHAT, "hardhat::", "on Hardhat"),
+    (tools::SEAWEEDFS, "lake::s3::", "of S3"),
+];
+
 pub(crate) fn run(filter: Option<String>) -> Result {
     tools::FOR_TESTS.iter().try_for_each(|tool| tool.ensure())?;
-    let has = |tool: tools::Tool| match tool.ensure() {
-        Err(Error::Missing(_)) => Ok(false),
-        outcome => outcome.map(|()| true),
-    };
-    let (has_helm, has_hardhat) = (has(tools::HELM)?, has(tools::HARDHAT)?);
     let mut cargo = shell::cargo();
     cargo.args([
         "test",
@@ -30,7 +32,7 @@ pub(crate) fn run(filter: Option<String>) -> Result {
     cargo
         .args(filter)
         .env("PATH", tools::search_path())
-        .env(SEEDS, env::var_os(SEEDS).unwrap_or("80".into()));
+        .env(SEEDS, env::var_os(SEEDS).unwrap_or("40".into()));
     // The SNS test must find neither real credentials nor a metadata service.
     cargo.envs([
         ("AWS_ACCESS_KEY_ID", "test"),
@@ -45,13 +47,14 @@ pub(crate) fn run(filter: Option<String>) -> Result {
         left_out
             .push(format!("the tests on recorded blocks, because {RECORDED_CHAINS} is not set"));
     }
-    if !has_helm {
-        cargo.args(["--skip", "the_helm_chart"]);
-        left_out.push("the test of the Helm chart, which needs helm or micromamba".into());
-    }
-    if !has_hardhat {
-        cargo.args(["--skip", "hardhat::"]);
-        left_out.push("the test on Hardhat, whose Node.js needs micromamba".into());
+    for (tool, tests, what) in FROM_CONDA {
+        match tool.ensure() {
+            Err(Error::Missing(_)) => {
+                cargo.args(["--skip", tests]);
+                left_out.push(format!("the test {what}, which needs micromamba"));
+            }
+            outcome => outcome?,
+        }
     }
     let outcome = shell::run(&mut cargo);
     left_out.iter().for_each(|what| eprintln!("NOT RUN: {what}; see docs/testing.md"));

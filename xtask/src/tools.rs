@@ -33,6 +33,7 @@ pub(crate) const POSTGRES: Tool = Tool("initdb", Origin::Apt("postgresql"));
 pub(crate) const HELM: Tool = Tool("helm", Origin::Conda("kubernetes-helm"));
 pub(crate) const HARDHAT: Tool =
     Tool("hardhat", Origin::NpmOn { package: "hardhat@3.18.0", node: "nodejs=22" });
+pub(crate) const SEAWEEDFS: Tool = Tool("weed", Origin::Conda("seaweedfs"));
 const NPM: Tool = Tool("npm", Origin::Apt("npm"));
 
 pub(crate) const FOR_TESTS: &[Tool] = &[
@@ -47,6 +48,8 @@ pub(crate) const FOR_TESTS: &[Tool] = &[
     Tool("rabbitmq-server", Origin::Apt("rabbitmq-server")),
     Tool("moto_server", Origin::Pip("moto[server]==5.2.7")),
     Tool("schemathesis", Origin::Pip("schemathesis==4.32.5")),
+    Tool("duckdb", Origin::Pip("duckdb-cli==2.0.1")),
+    Tool("chdb", Origin::Pip("chdb==4.6.0")),
     Tool("promtool", Origin::Apt("prometheus")),
     Tool("chromedriver", Origin::Apt("chromium-driver")),
 ];
@@ -90,16 +93,7 @@ impl Tool {
             Origin::Apt(package) => {
                 apt_install(package, self.0)?;
             }
-            Origin::Pip(package) => {
-                let environment = home().join("python");
-                let create = || run(Command::new("python3").args(["-m", "venv"]).arg(&environment));
-                create()
-                    .or_else(|_| apt_install("python3-venv", "python3").and_then(|()| create()))?;
-                eprintln!("installing {package} with pip, into {}", environment.display());
-                run(
-                    Command::new(environment.join("bin/pip")).args(["install", "--quiet", package])
-                )?;
-            }
+            Origin::Pip(package) => install_python_package(package)?,
             Origin::Conda(package) => drop(self.conda_environment(package)?),
             Origin::NpmOn { package, node } => {
                 let environment = self.conda_environment(node)?;
@@ -131,6 +125,19 @@ impl Tool {
             .arg(&environment))?;
         Ok(environment)
     }
+}
+
+/// The interpreter that has the packages from PyPI.
+pub(crate) fn python() -> PathBuf {
+    home().join("python/bin/python")
+}
+
+pub(crate) fn install_python_package(package: &str) -> Result {
+    let environment = home().join("python");
+    let create = || run(Command::new("python3").args(["-m", "venv"]).arg(&environment));
+    create().or_else(|_| apt_install("python3-venv", "python3").and_then(|()| create()))?;
+    eprintln!("installing {package} with pip, into {}", environment.display());
+    run(Command::new(python()).args(["-m", "pip", "install", "--quiet", package]))
 }
 
 fn apt_install(package: &str, program: &'static str) -> Result {

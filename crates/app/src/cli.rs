@@ -7,10 +7,10 @@ use std::{
 };
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use prism_domain::{BlockNumber, Name};
+use prism_domain::{BlockNumber, Name, internal::Shard};
 use prism_infra_rpc::Check;
 
-use crate::config::{IndexEntry, Number, StartRule, WrittenAddress};
+use crate::config::{FileLength, IndexEntry, Number, StartRule, WrittenAddress};
 
 /// Follows EVM chains into PostgreSQL, and corrects every reorg.
 #[derive(Parser)]
@@ -46,8 +46,12 @@ pub(crate) enum Command {
     Check(Project),
     /// Show each network's position, lag, finality, last reorg and halt
     Status(StatusArgs),
-    /// Compare the stored rows with the chain; exit 1 if they differ
+    /// Compare the stored rows with the chain, or check an export's files; exit 1 if they differ
     Verify(VerifyArgs),
+    /// Write final blocks to Parquet files, with no database
+    Export(ExportArgs),
+    /// Delete a network's oldest blocks
+    Prune(PruneArgs),
     /// Delete everything above a block, as a reorg would
     Rollback(RollbackArgs),
     /// Send a stream's blocks again, or the past events of some addresses
@@ -136,12 +140,64 @@ pub(crate) struct VerifyArgs {
     /// The last block [default: the last stored]
     #[arg(long, value_name = "N")]
     pub to: Option<Number<BlockNumber>>,
+    /// Check this export's files, and not the tables
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["rpc", "recount_accounts"])]
+    pub export: Option<Name>,
     /// First rebuild `accounts` from `transactions`
     #[arg(long)]
     pub recount_accounts: bool,
     /// Turn off these integrity checks, as `skip_checks` does in a config
     #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "rpc")]
     pub skip_checks: Vec<Check>,
+}
+
+#[derive(Args)]
+pub(crate) struct ExportArgs {
+    /// The endpoint; repeat it for failover [default: the config's]
+    #[arg(long, value_name = "URL")]
+    pub rpc: Vec<String>,
+    /// The first block
+    #[arg(long, value_name = "N")]
+    pub from: Number<BlockNumber>,
+    /// The last block [default: the last final one]
+    #[arg(long, value_name = "N")]
+    pub to: Option<Number<BlockNumber>>,
+    /// A folder, or s3://bucket/prefix
+    #[arg(long, value_name = "URL")]
+    pub out: String,
+    /// The length of each file [default: that of the config's export to there, or 1000]
+    #[arg(long, value_name = "N")]
+    pub blocks_per_file: Option<FileLength>,
+    /// Write only every Nth range of blocks; I counts from 0
+    #[arg(long, value_name = "I/N", default_value = "0/1")]
+    pub shard: Shard,
+    /// The tables, as in a network's `index` [default: the config's, or the usual ones]
+    #[arg(long, value_name = "ENTRIES", value_delimiter = ',')]
+    pub index: Vec<IndexEntry>,
+    /// The config file, for its contracts and settings [default: prism.yaml, if it is there]
+    #[arg(long, short, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The config's network, if it has several
+    #[arg(long, value_name = "NAME")]
+    pub network: Option<Name>,
+    /// Turn off these integrity checks, as `skip_checks` does in a config
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub skip_checks: Vec<Check>,
+}
+
+#[derive(Args)]
+pub(crate) struct PruneArgs {
+    #[command(flatten)]
+    pub project: Project,
+    /// The network
+    #[arg(long, value_name = "NAME")]
+    pub network: Name,
+    /// The first block to keep
+    #[arg(long, value_name = "N")]
+    pub before: Number<BlockNumber>,
+    /// Don't ask for confirmation
+    #[arg(long, short)]
+    pub yes: bool,
 }
 
 #[derive(Args)]

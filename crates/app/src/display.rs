@@ -51,25 +51,43 @@ impl Meter {
     }
 }
 
-/// Shows how far an audit of `blocks` has come, until it is dropped.
-pub(crate) fn audit_progress(
+/// Shows how far a command has come, until it is dropped. It is told of the last block that is done,
+/// and of the range that this is in.
+fn block_progress(
     name: &Name,
-    blocks: &RangeInclusive<BlockNumber>,
+    doing: &'static str,
     terminal: &Terminal,
 ) -> impl FnMut(BlockNumber, &RangeInclusive<BlockNumber>) + use<> {
-    tracing::info!(target: PROGRESS, network = %name, "verifying blocks {} to {}", blocks.start(), blocks.end());
     let (name, bar) = (name.clone(), terminal.bar(name).with_finish(ProgressFinish::AndClear));
     let (mut meter, mut line_at) = (Meter::default(), Instant::now());
     move |done, range| {
         let pace = meter.describe(done, *range.end());
         if line_at.elapsed() > LINE_SPACING {
             line_at = Instant::now();
-            tracing::info!(target: PROGRESS, network = %name, "verifying: {pace}");
+            tracing::info!(target: PROGRESS, network = %name, "{doing}: {pace}");
         }
         bar.set_length(range.end() - range.start() + 1);
         bar.set_position(done - range.start() + 1);
         bar.set_message(pace);
     }
+}
+
+pub(crate) fn audit_progress(
+    name: &Name,
+    terminal: &Terminal,
+) -> impl FnMut(BlockNumber, &RangeInclusive<BlockNumber>) + use<> {
+    block_progress(name, "verifying", terminal)
+}
+
+/// For an export of this many `blocks`. It is told how many are done.
+pub(crate) fn job_progress(
+    name: &Name,
+    blocks: u64,
+    terminal: &Terminal,
+) -> impl FnMut(u64) + use<> {
+    tracing::info!(target: PROGRESS, network = %name, "exporting {} blocks", HumanCount(blocks));
+    let mut show = block_progress(name, "exporting", terminal);
+    move |done| show(done, &(1..=blocks))
 }
 
 /// Shows `progress` in the log and on `bar`, until `stop`.

@@ -2,6 +2,7 @@
 
 use prism_domain::{
     ChainError,
+    internal::ExportError,
     ports::{SourceError, SourceFault, StoreError},
 };
 use prism_engine::StartError;
@@ -53,6 +54,16 @@ impl From<ChainError> for Error {
         match error {
             ChainError::Source(error) => error.into(),
             ChainError::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<ExportError> for Error {
+    fn from(error: ExportError) -> Self {
+        match error {
+            ExportError::Source(error) => error.into(),
+            ExportError::Store(error) => error.into(),
+            ExportError::Lake(error) => Self::Failed(error.to_string()),
         }
     }
 }

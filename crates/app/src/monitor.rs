@@ -19,14 +19,11 @@ use prism_infra_postgres::Database;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::{
-    config::Config,
-    status::{Report, StreamReport},
-};
+use crate::{config::Config, status::Report};
 
 const SECONDS: [f64; 11] = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0];
 
-const HELP: [(&str, &str); 19] = [
+const HELP: [(&str, &str); 22] = [
     (
         "reorg_handling_duration_seconds",
         "From looking for a fork to its rollback having committed.",
@@ -52,6 +49,12 @@ const HELP: [(&str, &str); 19] = [
     ("stream_lag_blocks", "Blocks that a stream has yet to send."),
     ("stream_dead_letters", "Skipped messages that could still be sent."),
     ("stream_failures_total", "Failed attempts to deliver."),
+    (
+        "export_lag_blocks",
+        "Final blocks that fill whole files, and that an export has yet to write.",
+    ),
+    ("export_files_total", "Files that an export has written."),
+    ("export_failures_total", "Failed steps of an export."),
 ];
 
 /// If the program around prism has a recorder already, the metrics go to that one.
@@ -92,13 +95,15 @@ pub(crate) async fn upkeep() -> Infallible {
 #[async_trait]
 impl Monitor for ServiceMonitor {
     async fn networks(&self) -> Result<Vec<Value>, StoreError> {
-        let Report { networks, streams } = Report::read(&self.database, &self.duties).await?;
+        let Report { networks, streams, exports } =
+            Report::read(&self.database, &self.duties).await?;
         let stats = networks.iter().map(|network| {
             let watched = self.networks.iter().find(|watched| watched.name.as_str() == network.name);
             let endpoints = watched.into_iter().flat_map(|watched| watched.source.health());
             let mut stats = json!(network);
             stats["end_block"] = json!(watched.and_then(|watched| watched.end_block));
             stats["streams"] = json!(streams.iter().filter(|stream| stream.network == network.name).collect::<Vec<_>>());
+            stats["exports"] = json!(exports.iter().filter(|export| export.network == network.name).collect::<Vec<_>>());
             stats["endpoints"] = endpoints.map(|(endpoint, fault)| json!({ "endpoint": endpoint, "fault": fault.map(|it| it.to_string()) })).collect();
             stats
         });
@@ -132,12 +137,21 @@ impl Monitor for ServiceMonitor {
             set("prism_owner", f64::from(tenure.lease().is_some()));
             set("prism_halted", f64::from(condition.activity == Activity::Halted));
         }
-        let streams = tokio::time::timeout(std::time::Duration::from_secs(1), async {
-            StreamReport::read_all(&self.database, &self.database.roster().await?, &self.duties)
-                .await
+        let readers = tokio::time::timeout(std::time::Duration::from_secs(1), async {
+            Report::of_readers(&self.database, &self.database.roster().await?, &self.duties).await
         })
         .await;
-        for status in streams.into_iter().flatten().flatten() {
+        let (streams, exports) = readers
+            .into_iter()
+            .flatten()
+            .next()
+            .map(|it| (it.streams, it.exports))
+            .unwrap_or_default();
+        for status in exports {
+            gauge!("prism_export_lag_blocks", "network" => status.network, "export" => status.name)
+                .set(status.lag as f64);
+        }
+        for status in streams {
             gauge!("prism_stream_lag_blocks", "network" => status.network.clone(), "stream" => status.name.clone()).set(status.lag as f64);
             gauge!("prism_stream_dead_letters", "network" => status.network.clone(), "stream" => status.name.clone()).set(status.dead_letters as f64);
         }

@@ -1,4 +1,4 @@
-//! What `prism status` and the API say about networks, contracts and streams.
+//! What `prism status` and the API say about networks, contracts, streams and exports.
 
 use std::{
     collections::BTreeSet,
@@ -9,8 +9,8 @@ use std::{
 use prism_domain::{
     Name,
     internal::{
-        Activity, Attendance, Checkpoint, Coverage, DerivedStatus, Duty, Gap, NetworkRegistry,
-        NetworkStatus, Roster, StreamRegistry, StreamStatus,
+        Activity, Attendance, Checkpoint, Coverage, DerivedStatus, Duty, ExportStatus, Gap,
+        NetworkRegistry, NetworkStatus, Roster, StreamRegistry, StreamStatus,
     },
     ports::StoreError,
 };
@@ -24,6 +24,22 @@ const SILENT_FOR: Duration = Duration::from_secs(10);
 pub(crate) struct Report {
     pub networks: Vec<NetworkReport>,
     pub streams: Vec<StreamReport>,
+    pub exports: Vec<ExportReport>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct ExportReport {
+    pub name: String,
+    pub network: String,
+    /// The first block for which some table has yet to get its file.
+    pub next_block: Option<u64>,
+    pub lag: u64,
+    pub failures: u64,
+    pub error: Option<String>,
+    /// The instance that writes it.
+    pub owner: Option<String>,
+    /// Whether it has left the config.
+    pub is_removed: bool,
 }
 
 #[derive(Serialize)]
@@ -102,6 +118,8 @@ pub(crate) struct NetworkReport {
     /// The instance that follows it.
     pub owner: Option<String>,
     pub start_block: Option<u64>,
+    /// `None` if nothing is pruned.
+    pub pruned_before: Option<u64>,
     pub tip_block: Option<u64>,
     pub head_block: Option<u64>,
     pub lag: Option<u64>,
@@ -126,45 +144,53 @@ pub(crate) struct ReorgReport {
     pub detected_at: String,
 }
 
-impl StreamReport {
-    /// `configured` is what the reader's own config has. Other instances may have more.
-    pub(crate) async fn read_all(
+impl Report {
+    /// With no networks. `configured` is what the reader's own config has. Other instances may have more.
+    pub(crate) async fn of_readers(
         database: &Database,
         roster: &Roster,
         configured: &BTreeSet<Duty>,
-    ) -> Result<Vec<Self>, StoreError> {
+    ) -> Result<Self, StoreError> {
         let running = roster.instances.values().filter(|it| it.attendance != Attendance::Absent);
         let wanted = BTreeSet::from_iter(running.flat_map(|it| &it.duties).chain(configured));
-        let report = |status: StreamStatus| {
-            let following = Duty { network: status.network.clone(), stream: None };
-            let duty = Duty { stream: Some(status.stream.clone()), ..following.clone() };
+        // Whether it has left the config, and its owner.
+        let standing = |name: &Name, network: &Name| {
+            let following = Duty { network: network.clone(), stream: None };
+            let duty = Duty { stream: Some(name.clone()), ..following.clone() };
             // With no config of its network at hand, nothing is known.
-            if wanted.contains(&following) && !wanted.contains(&duty) {
-                let (lag, history_blocks, failures, error) = <_>::default();
-                return Self {
-                    lag,
-                    history_blocks,
-                    failures,
-                    error,
-                    is_removed: true,
-                    ..status.into()
-                };
-            }
-            Self { owner: roster.owner_of(&duty).map(str::to_owned), ..status.into() }
+            let is_removed = wanted.contains(&following) && !wanted.contains(&duty);
+            (is_removed, roster.owner_of(&duty).filter(|_| !is_removed).map(str::to_owned))
         };
-        Ok(database.stream_statuses().await?.into_iter().map(report).collect())
+        let stream = |mut status: StreamStatus| {
+            let (is_removed, owner) = standing(&status.stream, &status.network);
+            if is_removed {
+                (status.lag, status.history, status.failures, status.error) = <_>::default();
+            }
+            StreamReport { is_removed, owner, ..status.into() }
+        };
+        let export = |ExportStatus { export, network, next_block, lag, failures, error }| {
+            let (is_removed, owner) = standing(&export, &network);
+            let (lag, failures, error) =
+                if is_removed { <_>::default() } else { (lag, failures, error) };
+            let (name, network) = (export.to_string(), network.to_string());
+            ExportReport { name, network, next_block, lag, failures, error, owner, is_removed }
+        };
+        let (streams, exports) =
+            tokio::try_join!(database.stream_statuses(), database.export_statuses())?;
+        Ok(Self {
+            networks: Vec::new(),
+            streams: streams.into_iter().map(stream).collect(),
+            exports: exports.into_iter().map(export).collect(),
+        })
     }
-}
 
-impl Report {
-    /// `configured` is as for the streams.
+    /// `configured` is as for the readers.
     pub(crate) async fn read(
         database: &Database,
         configured: &BTreeSet<Duty>,
     ) -> Result<Self, StoreError> {
         let (roster, statuses) = tokio::try_join!(database.roster(), database.statuses())?;
-        let streams = StreamReport::read_all(database, &roster, configured).await?;
-        let mut report = Report { networks: Vec::new(), streams };
+        let mut report = Self::of_readers(database, &roster, configured).await?;
         let owner = |network: &Name| {
             roster.owner_of(&Duty { network: network.clone(), stream: None }).map(str::to_owned)
         };
@@ -207,6 +233,7 @@ impl From<NetworkStatus> for NetworkReport {
             halted: condition.activity == Activity::Halted,
             owner: None,
             start_block: position.map(|position| position.start_block),
+            pruned_before: position.map(|position| position.pruned_before).filter(|it| *it > 0),
             tip_block: position.and_then(|position| Some(position.tip?.number)),
             head_block: position.and_then(|position| position.head),
             lag: position.and_then(|position| {

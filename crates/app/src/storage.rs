@@ -64,9 +64,14 @@ impl Storage {
         Ok(storage)
     }
 
+    /// Whether none is configured, and there is no private one either.
+    pub(crate) fn is_absent(config: &Config) -> bool {
+        config.database_url.is_none() && !config.folder.join(PRIVATE_HOME).exists()
+    }
+
     /// Opens a database that prism has used before.
     pub(crate) async fn existing(config: &Config) -> Result<Self, Error> {
-        if config.database_url.is_none() && !config.folder.join(PRIVATE_HOME).exists() {
+        if Self::is_absent(config) {
             let message = "there is no database here; `prism run` creates one, or give --database-url or --config";
             return Err(Error::Usage(message.into()));
         }

@@ -36,3 +36,8 @@ networks:
 #    path: ./out
 #    delivery: finalized
 #    include: [token_transfers]
+
+# Parquet files of the final blocks, in a folder or at s3://bucket/prefix.
+#exports:
+#  - name: lake
+#    url: ./lake

@@ -4,9 +4,11 @@ mod check;
 mod completions;
 mod demo;
 mod drop;
+mod export;
 mod init;
 mod migrate;
 mod project;
+mod prune;
 mod reindex;
 mod replay;
 mod resend;
@@ -16,6 +18,7 @@ mod skip;
 mod status;
 mod stream_choice;
 mod verify;
+mod verify_export;
 
 use std::io::{self, IsTerminal};
 
@@ -31,7 +34,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Prism,
     cli::{Cli, Command, Project},
-    config::{HttpUrl, json_schema},
+    config::{Config, HttpUrl, Network, json_schema},
     error::Error,
     storage::Storage,
     terminal::Terminal,
@@ -60,7 +63,12 @@ pub(crate) async fn dispatch(cli: Cli, prism: &Prism, terminal: &Terminal) -> Re
             status::run(args.json, &args.project.config_if_any(prism)?, terminal).await
         }
         .boxed_local(),
-        Command::Verify(args) => verify::run(args, prism, terminal).boxed_local(),
+        Command::Verify(args) => match args.export.clone() {
+            Some(export) => verify_export::run(export, args, prism, terminal).boxed_local(),
+            None => verify::run(args, prism, terminal).boxed_local(),
+        },
+        Command::Export(args) => export::run(args, prism, terminal).boxed_local(),
+        Command::Prune(args) => prune::run(args, prism, terminal).boxed_local(),
         Command::Rollback(args) => {
             async move { rollback::run(&open(&args.project).await?, args, terminal).await }
                 .boxed_local()
@@ -120,6 +128,16 @@ fn rpc_flag(urls: &[String]) -> Result<RpcConfig, Error> {
     let endpoints =
         urls.iter().map(|url| url.parse().map(|HttpUrl(url)| url.into())).collect::<Result<_, _>>();
     Ok(RpcConfig::new(endpoints.map_err(|error| Error::Usage(format!("--rpc: {error}")))?))
+}
+
+/// Those of `config` that `--network` leaves: the one that it names, or all.
+fn chosen_networks<'a>(config: &'a Config, name: Option<&Name>) -> Result<Vec<&'a Network>, Error> {
+    let names = Vec::from_iter(config.networks.iter().map(|network| network.name.as_str()));
+    if let Some(name) = name.filter(|name| !names.contains(&name.as_str())) {
+        let advice = suggest(name.as_str(), &names);
+        return Err(Error::Usage(format!("the config has no network `{name}`; {advice}")));
+    }
+    Ok(config.networks.iter().filter(|it| name.is_none_or(|name| *name == it.name)).collect())
 }
 
 async fn stored_network(

@@ -30,7 +30,7 @@ impl Project {
         Ok(Config::without_file(self.database_url.as_deref())?)
     }
 
-    fn has_config(&self) -> bool {
+    pub(super) fn has_config(&self) -> bool {
         self.config.is_some() || Path::new(DEFAULT_CONFIG).exists()
     }
 }

@@ -24,7 +24,8 @@ pub(super) async fn run(
         return Ok(());
     };
     let start = network.spec.start_block;
-    if fork_block + 1 < start {
+    // After pruning, the store knows the lowest.
+    if fork_block + 1 < start && network.position.pruned_before == 0 {
         return Err(Error::Usage(format!(
             "`{name}` starts at block {start}, so the lowest --to is {}, which deletes all of it",
             start - 1

@@ -71,13 +71,13 @@ async fn prepare(args: RunArgs, prism: &Prism) -> Result<(Config, Storage), Erro
     Ok((config, storage))
 }
 
-fn name_for(chain_id: ChainId) -> Result<Name, Error> {
+pub(super) fn name_for(chain_id: ChainId) -> Result<Name, Error> {
     let name = chain_id.usual_name().map_or(format!("chain-{chain_id}"), str::to_owned);
     name.parse().map_err(|error| Error::Usage(format!("{error}")))
 }
 
 /// With no config, the chain has to be known before the network can have a name.
-async fn identify(rpc: &RpcConfig) -> Result<ChainId, Error> {
+pub(super) async fn identify(rpc: &RpcConfig) -> Result<ChainId, Error> {
     let source = RpcSource::new(rpc).map_err(|error| Error::Usage(error.to_string()))?;
     let (mut backoff, mut complaints) = (Backoff::default(), Complaints::default());
     loop {

@@ -6,8 +6,8 @@ use crate::{
     config::Config,
     error::Error,
     status::{
-        ContractReport, CoverageReport, NetworkReport, ReorgReport, Report, StreamReport,
-        TableReport,
+        ContractReport, CoverageReport, ExportReport, NetworkReport, ReorgReport, Report,
+        StreamReport, TableReport,
     },
     storage::Storage,
     terminal::Terminal,
@@ -62,6 +62,18 @@ pub(super) async fn run(json: bool, config: &Config, terminal: &Terminal) -> Res
             terminal.say(format_args!("  failed {failures} times in a row: {error}"));
         }
     }
+    for ExportReport { name, network, next_block, lag, failures, error, owner, is_removed } in
+        &report.exports
+    {
+        let owner = owner.as_ref().map(|owner| format!(", owner {owner}")).unwrap_or_default();
+        let state =
+            if *is_removed { "removed from the config".into() } else { format!("lag {lag}") };
+        let next = or_none(*next_block);
+        terminal.say(format_args!("export {name} on {network}: next block {next}, {state}{owner}"));
+        if let Some(error) = error {
+            terminal.say(format_args!("  failed {failures} times in a row: {error}"));
+        }
+    }
     Ok(())
 }
 
@@ -98,6 +110,9 @@ impl NetworkReport {
         let [tip, head, lag] = [self.tip_block, self.head_block, self.lag].map(or_none);
         line("tip", format!("{tip}, head {head}, lag {lag}"));
         line("finalized", or_none(self.finalized_block));
+        if let Some(block) = self.pruned_before {
+            line("pruned", format!("all before {block}"));
+        }
         if let Some(owner) = &self.owner {
             line("owner", owner.clone());
         }

@@ -1,20 +1,24 @@
 use std::sync::Arc;
 
 use prism_domain::{
-    Name,
     internal::{
-        Checkpoint, Contract, DerivedStatus, DerivedTables, Differences, NetworkRegistry,
-        StoredNetwork, plan_contract, suggest,
+        ACCOUNTS, Checkpoint, Contract, DerivedStatus, DerivedTables, Differences, NetworkRegistry,
+        StoredNetwork, plan_contract,
     },
     ports::ChainSource,
 };
 use prism_engine::{Audit, Findings};
 use prism_infra_rpc::RpcSource;
 
-use super::{rpc_flag, stored_network};
+use super::{chosen_networks, rpc_flag, stored_network};
 use crate::{
-    Prism, cli::VerifyArgs, config::Config, display::audit_progress, error::Error,
-    storage::Storage, terminal::Terminal,
+    Prism,
+    cli::VerifyArgs,
+    config::Config,
+    display::audit_progress,
+    error::Error,
+    storage::Storage,
+    terminal::{PROGRESS, Terminal},
 };
 
 type Subject = (StoredNetwork, Arc<dyn ChainSource>, Vec<Arc<Contract>>);
@@ -53,7 +57,16 @@ pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) ->
                 )),
             }
         }
-        let first = args.from.map_or(0, |from| from.0).max(lowest);
+        let first = args.from.map_or(0, |from| from.0).max(lowest).max(position.pruned_before);
+        if position.pruned_before > args.from.map_or(0, |from| from.0) {
+            let is_counted = network.spec.index.has(ACCOUNTS) && position.has_pruned_blocks();
+            let accounts =
+                if is_counted { ", and so is `accounts`, which counts them" } else { "" };
+            terminal.say(format_args!(
+                "{name}: what is before block {} is pruned and left out{accounts}",
+                position.pruned_before
+            ));
+        }
         let last = position.tip.map(|tip| tip.number.min(args.to.map_or(u64::MAX, |to| to.0)));
         let Some(last) = last.filter(|last| *last >= first) else {
             terminal.say(format_args!("{name}: no stored block is in that range"));
@@ -64,7 +77,8 @@ pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) ->
             store.audit.recount_accounts().await?;
         }
         let findings = {
-            let on_progress = &mut audit_progress(name, &(first..=last), terminal);
+            tracing::info!(target: PROGRESS, network = %name, "verifying blocks {first} to {last}");
+            let on_progress = &mut audit_progress(name, terminal);
             let audit = Audit { network: &network, source, store: &store, on_progress };
             audit.run(first..=last, &contracts).await?
         };
@@ -73,7 +87,7 @@ pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) ->
         }
         print(&network, &findings, terminal);
         differing += findings.len();
-        wrong_tables += compare_derived(name, &*store.derived, terminal).await?;
+        wrong_tables += compare_derived(&network, &*store.derived, terminal).await?;
     }
     match differing {
         0 if wrong_tables > 0 => Err(Error::Failed(format!(
@@ -88,12 +102,19 @@ pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) ->
 
 /// Returns how many differ.
 async fn compare_derived(
-    network: &Name,
+    network: &StoredNetwork,
     tables: &dyn DerivedTables,
     terminal: &Terminal,
 ) -> Result<u32, Error> {
-    let mut differing = 0;
-    for DerivedStatus { name, .. } in tables.statuses().await? {
+    let (mut differing, pruned_before) = (0, network.position.pruned_before);
+    let network = &network.spec.name;
+    for DerivedStatus { name, covered, .. } in tables.statuses().await? {
+        if covered.start < pruned_before && !covered.is_empty() {
+            terminal.say(format_args!(
+                "{network}: table `{name}` is left out, since it counts pruned blocks"
+            ));
+            continue;
+        }
         let finding = match tables.differences(&name).await? {
             None => "is left out, since it covers no block now".to_owned(),
             Some(Differences { keys: 0, .. }) => "equals its definition".to_owned(),
@@ -129,19 +150,8 @@ async fn subjects(
             .ok_or_else(|| Error::Usage(format!("chain {chain_id} is not in this database")))?;
         return Ok(vec![(stored, Arc::new(source), Vec::new())]);
     }
-    let names: Vec<_> = config.networks.iter().map(|network| network.name.as_str()).collect();
-    if let Some(name) = args.network.as_ref().filter(|name| !names.contains(&name.as_str())) {
-        return Err(Error::Usage(format!(
-            "the config has no network `{name}`; {}",
-            suggest(name.as_str(), &names)
-        )));
-    }
     let mut subjects = Vec::new();
-    for network in config
-        .networks
-        .iter()
-        .filter(|network| args.network.as_ref().is_none_or(|name| *name == network.name))
-    {
+    for network in chosen_networks(config, args.network.as_ref())? {
         let (stored, source) =
             (stored_network(registry, &network.name).await?, prism.source_for(network)?);
         source.identify(Some(stored.spec.chain_id)).await?;

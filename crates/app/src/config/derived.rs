@@ -34,6 +34,9 @@ pub(super) struct TableSection {
     /// The columns of each index.
     #[serde(default)]
     indexes: Vec<Vec<String>>,
+    /// Says that its joins stay within one block, so that earlier ones may be pruned.
+    #[serde(default)]
+    same_block: bool,
 }
 
 /// In the order that they are written.
@@ -131,7 +134,7 @@ impl TableSection {
             }
         }
         let (name, query) = (plain(&self.name, "name", LONGEST_NAME)?, query.replace("\r\n", "\n"));
-        Ok(DerivedSpec { name, query, key, columns, indexes })
+        Ok(DerivedSpec { name, query, key, columns, indexes, same_block: self.same_block })
     }
 }
 

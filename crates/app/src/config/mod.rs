@@ -6,6 +6,7 @@ mod contract;
 #[cfg(test)]
 mod contract_tests;
 mod derived;
+mod export;
 mod files;
 mod filter;
 mod network;
@@ -27,11 +28,12 @@ use std::{
 };
 
 use contract::ContractSection;
+pub(crate) use export::Export;
 pub(crate) use network::Network;
 use network::NetworkSection;
 use prism_domain::{
-    SecretUrl,
-    internal::{DerivedSpec, Duty, Table, suggest},
+    Name, SecretUrl,
+    internal::{DerivedSpec, Duty, Readers, Table, suggest},
 };
 pub(crate) use schema::json_schema;
 use schemars::JsonSchema;
@@ -40,7 +42,9 @@ pub use sinks::SinkContext;
 pub(crate) use sinks::SinkTypes;
 pub(crate) use stream::Stream;
 use values::{BadValue, ListenAddress, Parsed};
-pub(crate) use values::{DatabaseUrl, HttpUrl, IndexEntry, Number, StartRule, WrittenAddress};
+pub(crate) use values::{
+    DatabaseUrl, FileLength, HttpUrl, IndexEntry, Number, StartRule, WrittenAddress,
+};
 pub(crate) use yaml::Digest;
 use yaml::{Mistake, Node, Variables};
 
@@ -58,6 +62,7 @@ pub(crate) struct Config {
     /// `None` where there is no file, and so no word on those that are stored.
     pub tables: Option<Vec<DerivedSpec>>,
     pub streams: Vec<Stream>,
+    pub exports: Vec<Export>,
     pub on_reorg: OnReorg,
     pub api: ApiSection,
 }
@@ -119,6 +124,9 @@ struct ConfigFile {
     #[serde(default, rename = "streams")]
     #[schemars(with = "Vec<stream::StreamSection>")]
     _streams: Vec<serde::de::IgnoredAny>,
+    /// Where Parquet files go.
+    #[serde(default)]
+    exports: Vec<export::ExportSection>,
     #[serde(default)]
     on_reorg: OnReorg,
     #[serde(default)]
@@ -206,13 +214,25 @@ impl Config {
 
     /// All that an instance with it may do.
     pub(crate) fn duties(&self) -> BTreeSet<Duty> {
-        let following =
-            self.networks.iter().map(|it| Duty { network: it.name.clone(), stream: None });
-        let relaying = self.streams.iter().flat_map(|stream| {
-            let networks = stream.subscriptions.iter().map(|(network, _)| network.clone());
-            networks.map(|network| Duty { network, stream: Some(stream.name.clone()) })
-        });
-        following.chain(relaying).collect()
+        let of_network = |Network { settings, .. }: &Network| {
+            let (network, Readers { streams, exports }) =
+                (settings.name.clone(), self.readers(&settings.name));
+            let streams = streams.into_iter().chain(exports.into_keys()).map(Some).chain([None]);
+            streams.map(move |stream| Duty { network: network.clone(), stream })
+        };
+        self.networks.iter().flat_map(of_network).collect()
+    }
+
+    pub(crate) fn readers(&self, network: &Name) -> Readers {
+        let streams =
+            self.streams.iter().filter(|it| it.subscriptions.iter().any(|it| it.0 == *network));
+        let exports = self.exports.iter().filter(|it| it.networks.contains(network));
+        Readers {
+            streams: streams.map(|it| it.name.clone()).collect(),
+            exports: exports
+                .map(|it| (it.name.clone(), (it.target.clone(), it.lake.clone())))
+                .collect(),
+        }
     }
 
     pub(crate) fn empty(folder: &Path) -> Self {
@@ -223,6 +243,7 @@ impl Config {
             networks: Vec::new(),
             tables: None,
             streams: Vec::new(),
+            exports: Vec::new(),
             on_reorg: OnReorg::default(),
             api: ApiSection::default(),
         }
@@ -245,7 +266,8 @@ impl Config {
         sinks: &SinkTypes,
     ) -> Result<Self, Mistake> {
         let root = Node::parse(text, variables)?;
-        let file = ConfigFile::deserialize(&root)?;
+        let mut file = ConfigFile::deserialize(&root)?;
+        let exports = std::mem::take(&mut file.exports);
         let mut config = Self::resolve(file, folder)
             .map_err(|invalid| root.mistake(&invalid.key, invalid.message))?;
         for (network, node) in config.networks.iter_mut().zip(root.list("networks")) {
@@ -266,6 +288,11 @@ impl Config {
                 ));
             }
             config.streams.push(stream);
+        }
+        for (index, section) in exports.into_iter().enumerate() {
+            let export =
+                section.resolve(&config, variables).map_err(|it| it.within("exports", index));
+            config.exports.push(export.map_err(|it| root.mistake(&it.key, it.message))?);
         }
         Ok(config)
     }

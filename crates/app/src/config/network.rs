@@ -18,7 +18,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::{
     Digest, Invalid,
-    values::{FinalityRule, HttpUrl, IndexEntry, Parsed, SocketUrl, StartRule, Wei},
+    values::{FinalityRule, HttpUrl, IndexEntry, Parsed, RetentionRule, SocketUrl, StartRule, Wei},
 };
 
 const MAX_WINDOW: u64 = 100_000;
@@ -31,6 +31,7 @@ pub(super) const DATA_KEYS: &[&str] = &[
     "large_transfer_threshold",
     "read_tokens",
     "finality",
+    "retain",
     "reorg_handling",
 ];
 
@@ -96,6 +97,8 @@ pub(super) struct NetworkSection {
     read_tokens: Option<bool>,
     /// `auto`, `finalized`, `safe` or a number of blocks.
     finality: Option<Parsed<FinalityRule>>,
+    /// How much to keep: a number of blocks, or a time such as `30 days`. Absent: all.
+    retain: Option<Parsed<RetentionRule>>,
     /// How strictly receipts are checked.
     #[schemars(schema_with = "super::schema::integrity")]
     #[serde(default)]
@@ -193,6 +196,7 @@ impl NetworkSection {
             finality: self.finality.map_or(defaults.finality, |rule| rule.0.0),
             handles_reorgs: reorgs.enabled.unwrap_or(defaults.handles_reorgs),
             window_size: reorgs.window_size.map_or(defaults.window_size, |size| size.get().into()),
+            retain: self.retain.and_then(|rule| rule.0.0),
             max_reorg_depth: reorgs.max_reorg_depth,
             ..defaults
         };

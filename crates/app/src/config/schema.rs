@@ -38,12 +38,13 @@ schemas! {
         |_| { "type": "string" };
     Parsed<Name>: |_| { "type": "string", "pattern": "^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$" };
     Parsed<WrittenAddress>: |_| { "type": "string", "pattern": "^(0[xX])?[0-9a-fA-F]{40}$" };
-    Parsed<Number<U256>>: |_| { "type": "integer" };
+    Parsed<Number<U256>>, Parsed<FileLength>: |_| { "type": "integer" };
     Parsed<Check>: |_| { "enum": Check::names() };
     Parsed<IndexEntry>: |_| { "enum": IndexSettings::known_entries() };
     Parsed<StartRule>: |_| { "anyOf": [{ "enum": ["latest"] }, { "type": "integer" }] };
     Parsed<FinalityRule>:
         |_| { "anyOf": [{ "enum": ["auto", "finalized", "safe"] }, { "type": "integer" }] };
+    Parsed<RetentionRule>: |_| { "anyOf": [{ "type": "string" }, { "type": "integer" }] };
     Parsed<DistanceRule>: |_| { "anyOf": [{ "type": "boolean" }, { "type": "integer" }] };
     Endpoint: |it| { "anyOf": [{ "type": "string" }, it.subschema_for::<DetailedEndpoint>()] };
     Choices: |it| {

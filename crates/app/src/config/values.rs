@@ -1,10 +1,10 @@
 //! Single values, in the spellings that people use.
 
-use std::{fmt::Display, str::FromStr};
+use std::{fmt::Display, num::NonZeroU64, str::FromStr};
 
 use prism_domain::{
     Address, ChainId, FinalityTag, SecretUrl, U256,
-    internal::{ConfiguredStart, Finality, IndexSettings, suggest},
+    internal::{BlocksPerFile, ConfiguredStart, Finality, IndexSettings, Retention, suggest},
 };
 use serde::{Deserialize, Deserializer, de::Error};
 
@@ -196,6 +196,47 @@ impl FromStr for FinalityRule {
     }
 }
 
+/// A number of blocks, a time, or `all`.
+pub(super) struct RetentionRule(pub Option<Retention>);
+
+impl FromStr for RetentionRule {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        // `6m` or `1M` may mean minutes, months or millions, and what is pruned is gone.
+        let mut units = text.split(|it: char| !it.is_alphabetic());
+        if units.any(|unit| unit.eq_ignore_ascii_case("m")) {
+            return expected(
+                "`minutes` or `months` in place of `m`, or all the digits of a number",
+            );
+        }
+        let text = text.to_lowercase();
+        let blocks = text.trim_end_matches("blocks").trim_end().parse().ok();
+        let blocks = blocks.and_then(|Number(blocks)| NonZeroU64::new(blocks));
+        let time = humantime::parse_duration(&text).ok().filter(|time| time.as_secs() > 0);
+        match blocks.map(Retention::Blocks).or(time.map(Retention::Time)) {
+            None if text != "all" => {
+                expected("`all`, a number of blocks or a time, such as 100_000 or `30 days`")
+            }
+            retention => Ok(Self(retention)),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct FileLength(pub BlocksPerFile);
+
+impl FromStr for FileLength {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        match text.parse().ok().and_then(|Number(blocks)| BlocksPerFile::new(blocks)) {
+            Some(length) => Ok(Self(length)),
+            None => expected(&format!("a number of blocks from 1 to {}", BlocksPerFile::MOST)),
+        }
+    }
+}
+
 /// A host and a port.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct ListenAddress(pub String);
@@ -250,6 +291,21 @@ mod tests {
         }
         for text in ["", "0x", "-1", "1.5", "19.000", "19,000", "e5", ".", "9223372036854775808"] {
             assert!(text.parse::<Number<u64>>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn retentions() {
+        let read = |text: &str| text.parse::<RetentionRule>().ok().and_then(|it| it.0);
+        for text in ["100000", "100_000 blocks", "1e5"] {
+            assert_eq!(read(text), NonZeroU64::new(100_000).map(Retention::Blocks), "{text}");
+        }
+        let two_days = Retention::Time(std::time::Duration::from_secs(172_800));
+        for text in ["2d", "2 Days", "48 hours", "1day 1440 minutes"] {
+            assert_eq!(read(text), Some(two_days), "{text}");
+        }
+        for text in ["", "0", "0 days", "6m", "1M", "100k", "10,000", "5 ms", "forever"] {
+            assert_eq!(read(text), None, "{text}");
         }
     }
 

@@ -1,4 +1,4 @@
-//! Running every network and stream, until there is reason to stop.
+//! Running every network, stream and export, until there is reason to stop.
 
 mod reload;
 mod tasks;
@@ -141,6 +141,7 @@ impl<'a> Service<'a> {
     /// Starts those that aren't running.
     fn start_workers(&mut self) {
         for task in self.tasks.networks.iter().cloned() {
+            task.readers.send_replace(self.config.readers(&task.network.name));
             self.running.entry(task.tenure.duty.clone()).or_insert_with(|| {
                 let (progress, bar) =
                     (task.progress.subscribe(), self.terminal.bar(&task.network.name));
@@ -155,6 +156,11 @@ impl<'a> Service<'a> {
             });
         }
         for task in self.tasks.relays.iter().cloned() {
+            self.running.entry(task.tenure.duty.clone()).or_insert_with(|| {
+                (self.workers.spawn(async move { Ok(task.run().await) }), CancellationToken::new())
+            });
+        }
+        for task in self.tasks.exports.iter().cloned() {
             self.running.entry(task.tenure.duty.clone()).or_insert_with(|| {
                 (self.workers.spawn(async move { Ok(task.run().await) }), CancellationToken::new())
             });
@@ -195,6 +201,31 @@ async fn next_failure(workers: &mut JoinSet<Result<Infallible, StartError>>) -> 
 }
 
 impl Tasks {
+    /// What follows from the stored blocks, once the end blocks are among them.
+    async fn finish(&self) -> Result<(), Error> {
+        let stuck = join_all(self.networks.iter().map(NetworkTask::finish_derived)).await;
+        join_all(self.networks.iter().map(NetworkTask::finish_tokens)).await;
+        for task @ NetworkTask { network, .. } in &self.networks {
+            for export in self.exports.iter().filter(|it| it.network == network.name) {
+                let outcome = export.finish(network.end_block.map_or(0, |end| end + 1)).await;
+                outcome.map_err(|why| {
+                    Error::Failed(format!(
+                        "all is stored, but export `{}` failed: {why}",
+                        export.name
+                    ))
+                })?;
+            }
+            task.finish_pruning().await;
+        }
+        match stuck.into_iter().flatten().max_by_key(|it| it.error.is_some()) {
+            Some(DerivedStatus { name, error, .. }) => Err(Error::Failed(format!(
+                "all else is stored, but table `{name}` failed: {}",
+                error.unwrap_or_default()
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Resolves when every network has an end block, and has reached it or halted.
     async fn ended(&self) -> Result<(), Error> {
         if self.networks.iter().any(|task| task.network.end_block.is_none()) {
@@ -231,20 +262,8 @@ impl Tasks {
                 }
             }
             if !running {
-                if outcome.is_ok() {
-                    let stuck =
-                        join_all(self.networks.iter().map(NetworkTask::finish_derived)).await;
-                    join_all(self.networks.iter().map(NetworkTask::finish_tokens)).await;
-                    if let Some(DerivedStatus { name, error, .. }) =
-                        stuck.into_iter().flatten().max_by_key(|it| it.error.is_some())
-                    {
-                        return Err(Error::Failed(format!(
-                            "all else is stored, but table `{name}` failed: {}",
-                            error.unwrap_or_default()
-                        )));
-                    }
-                }
-                return outcome;
+                outcome?;
+                return self.finish().await;
             }
             let _ =
                 select_all(watched.iter_mut().map(|progress| Box::pin(progress.changed()))).await;

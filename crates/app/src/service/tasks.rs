@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use prism_domain::internal::Duty;
-use prism_engine::{ChainClaims, Keeper, NetworkMetrics, NetworkTask, RelayTask};
+use prism_engine::{ChainClaims, ExportTask, Keeper, NetworkMetrics, NetworkTask, RelayTask};
 use prism_infra_postgres::Database;
 
 use crate::{
@@ -12,10 +12,12 @@ use crate::{
     error::Error,
 };
 
+#[derive(Default)]
 pub(super) struct Tasks {
     /// In the config's order.
     pub networks: Vec<NetworkTask>,
     pub relays: Vec<RelayTask>,
+    pub exports: Vec<ExportTask>,
     /// Those that are as they were in the earlier config.
     pub unchanged: BTreeSet<Duty>,
 }
@@ -31,8 +33,7 @@ impl Tasks {
         earlier: Option<(&Config, &Self)>,
     ) -> Result<Self, Error> {
         let (store, claims) = (Arc::new(database.clone()), ChainClaims::default());
-        let mut tasks =
-            Self { networks: Vec::new(), relays: Vec::new(), unchanged: BTreeSet::new() };
+        let mut tasks = Self::default();
         config
             .streams
             .iter()
@@ -70,7 +71,22 @@ impl Tasks {
                 claims: claims.clone(),
                 progress,
                 committed,
+                readers: was.map(|(_, it)| it.readers.clone()).unwrap_or_default(),
             };
+
+            // These always start again, since their keys are not in the config.
+            for export in config.exports.iter().filter(|it| it.networks.contains(&network.name)) {
+                tasks.exports.push(ExportTask {
+                    name: export.name.clone(),
+                    network: network.name.clone(),
+                    target: export.target.clone(),
+                    lake: export.lake.clone(),
+                    store: store.clone(),
+                    tenure: keeper.tenure(duty(Some(export.name.clone()))),
+                    committed: task.committed.clone(),
+                    refusal: <_>::default(),
+                });
+            }
 
             for stream in &config.streams {
                 let Some((_, subscription)) =

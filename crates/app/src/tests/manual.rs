@@ -28,7 +28,7 @@ fn configs() -> Vec<String> {
         .concat()
 }
 
-#[cfg(all(feature = "webhook", feature = "kafka", feature = "csv"))]
+#[cfg(all(feature = "webhook", feature = "kafka", feature = "csv", feature = "lake"))]
 #[test]
 fn every_config_is_valid() {
     let folder = tempfile::tempdir().unwrap();

@@ -107,12 +107,13 @@ async fn an_upgraded_database_is_the_earliest_store_and_keeps_its_ids() {
         .execute(
             "DROP FUNCTION prism_fingerprint;
              ALTER TABLE store_identity DROP name, DROP fingerprint;
-             ALTER TABLE stream_cursors DROP store_from, DROP last_gap;
+             ALTER TABLE stream_cursors DROP store_from, DROP last_gap, DROP notifies_finality;
              DROP TABLE event_tables, table_starts, definitions, gaps, gap_emitters, stream_debts, native_transfers,
                  tokens, unread_tokens, token_searches, refused_messages, dead_letters, address_replays,
-                 derived_layouts, derived_tables, derived_builds CASCADE;
-             ALTER TABLE networks DROP history_from, DROP configured_start, DROP configs, DROP revision;
-             ALTER TABLE contracts DROP generation, DROP wanted_by, DROP retired;
+                 derived_layouts, derived_tables, derived_builds, exports CASCADE;
+             ALTER TABLE networks DROP history_from, DROP configured_start, DROP configs, DROP revision,
+                 DROP pruned_before, DROP swept_before;
+             ALTER TABLE contracts DROP generation, DROP filling, DROP wanted_by, DROP retired;
              ALTER TABLE reorgs DROP store;
              DROP INDEX reorgs_restores;
              DELETE FROM prism_migrations WHERE version = 5;

@@ -242,10 +242,12 @@ async fn succeeds(command: &mut Command, input: &str) {
 #[ignore = "needs promtool; `cargo xtask test` runs it"]
 async fn promtool_accepts_the_metrics_and_the_alerts_use_only_those() {
     let sections = "streams: { type: csv, path: out }
+exports: { name: lake, url: lake }
 tables: [{ name: totals, query: 'SELECT * FROM blocks', columns: { n: count(*) } }]";
     let served = Served::start(10, sections).await;
     served.db.await_text("SELECT next_block FROM stream_cursors", 11).await;
     served.db.await_text("SELECT n FROM derived.totals", 11).await;
+    served.db.await_text("SELECT next_block FROM exports", 0).await;
     let (metrics, alerts) = (
         served.text("/metrics").await.1,
         std::fs::read_to_string("../../docs/alerts.yml").unwrap(),

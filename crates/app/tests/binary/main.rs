@@ -11,9 +11,13 @@ mod dashboard;
 mod deposits;
 mod derived;
 mod dev_node;
+#[path = "../../src/tests/expected_events.rs"]
+mod expected_events;
 mod graphql;
 mod hardhat;
 mod hosted_database;
+#[cfg(feature = "lake")]
+mod lake;
 mod live;
 mod look_ups;
 mod manual;
@@ -22,6 +26,8 @@ mod pgbouncer;
 mod private_database;
 mod project;
 mod providers;
+#[cfg(feature = "webhook")]
+mod pruning;
 mod recorded;
 #[cfg(feature = "webhook")]
 mod release_1;

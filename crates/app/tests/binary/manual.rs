@@ -128,6 +128,11 @@ async fn the_helm_chart_renders_replicas_probes_and_the_config_as_written() {
     assert_eq!(&kind("Service")["spec"]["selector"], labels);
     assert_eq!(&kind("PodDisruptionBudget")["spec"]["selector"]["matchLabels"], labels);
 
+    let job = &kind("Job")["spec"];
+    assert_eq!((&job["completionMode"], &job["completions"]), (&"Indexed".into(), &2.into()));
+    #[cfg(feature = "lake")]
+    run_shards(&job["template"]["spec"]["containers"][0]["args"]).await;
+
     // The container's arguments and probes, on the real binary.
     let (container, db, node) =
         (&pod["containers"][0], TestDatabase::new().await, crate::project::node(3).await);
@@ -146,6 +151,24 @@ async fn the_helm_chart_renders_replicas_probes_and_the_config_as_written() {
             container[probe]["httpGet"]["path"].as_str().unwrap()
         );
         assert_eq!(reqwest::get(url).await.unwrap().status(), 200, "{probe}");
+    }
+}
+
+#[cfg(feature = "lake")]
+async fn run_shards(arguments: &Value) {
+    let (mut chain, project) = (SimChain::starting_at(1, 19_000_000), Project::without_database());
+    chain.traffic = prism_testkit::Traffic::Empty;
+    chain.mine(2_000);
+    chain.finalized = Some(19_001_999);
+    let node = SimNode::start(chain).await.unwrap();
+    project.write("prism.yaml", format!("networks: {{ name: a, rpc: {} }}", node.url()));
+    let arguments = serde_json::from_value::<Vec<String>>(arguments.clone()).unwrap().join(" ");
+    let arguments = arguments.replace("/etc/prism/", "").replace("s3://chain/", "");
+    for (index, file) in [("1", "19001000-19001999"), ("0", "19000000-19000999")] {
+        let file = project.path().join(format!("lake/blocks/chain_id=31337/{file}.parquet"));
+        assert!(!file.exists());
+        project.run(&arguments.replace("$(JOB_COMPLETION_INDEX)", index), 0).await;
+        assert!(file.exists());
     }
 }
 

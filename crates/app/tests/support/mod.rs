@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each of the two test binaries uses a part")]
 
 pub(crate) mod event_source;
+pub(crate) mod lake;
 pub(crate) mod manual;
 pub(crate) mod provider;
 

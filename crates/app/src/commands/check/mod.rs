@@ -5,7 +5,10 @@ mod trial;
 use std::{cell::Cell, collections::BTreeSet, path::Path};
 
 use estimate::Workload;
-use prism_domain::ChainId;
+use prism_domain::{
+    ChainId,
+    internal::{ExportError, ExportTarget, LakeFolder, table_ranges},
+};
 use prism_infra_postgres::Layout;
 use prism_infra_rpc::{Findings, RpcSource};
 use start::Start;
@@ -14,7 +17,7 @@ use trial::{Stored, Trial};
 use crate::{
     Prism,
     adapters::rpc_source,
-    config::{Config, Network, Stream},
+    config::{Config, Export, Network, Stream},
     error::Error,
     on_reorg::CommandCallback,
     terminal::Terminal,
@@ -84,6 +87,11 @@ pub(super) async fn run(config: Config, prism: &Prism, terminal: &Terminal) -> R
                 "warning {name}: on this chain, `native_transfers` misses {missed}"
             ));
         }
+        for export in config.exports.iter().filter(|it| it.networks.contains(&network.name)) {
+            if let Some(chain_id) = chain_id {
+                report(export.name.as_str(), lake(export, network, chain_id).await);
+            }
+        }
         if let Some(shortage) = start.lock_shortage(network).await {
             terminal.say(format_args!("warning {name}: {shortage}"));
         }
@@ -103,6 +111,15 @@ pub(super) async fn run(config: Config, prism: &Prism, terminal: &Terminal) -> R
         (None, 0) => Ok(()),
         (None, problems) => Err(Error::Failed(format!("checks that failed: {problems}"))),
     }
+}
+
+async fn lake(export: &Export, network: &Network, chain_id: ChainId) -> Result<String, Error> {
+    let (ExportTarget { url, blocks_per_file: size }, mut files) = (&export.target, 0);
+    for (table, _) in table_ranges(&network.index, &network.contracts, 0, *size) {
+        let listed = export.lake.list(&LakeFolder::new(&table, chain_id), *size).await;
+        files += size.count(&listed.map_err(ExportError::Lake)?);
+    }
+    Ok(format!("{url} can be listed; files of `{}`: {files}", network.name))
 }
 
 fn executable(program: &Path) -> Result<String, Error> {

@@ -8,6 +8,7 @@ use prism_testkit::{Row, Tables};
 use tokio::time::Instant;
 
 use super::{World, setup::Setup};
+use crate::tests::support::lake::rows_in;
 
 const TABLES: [&str; 2] = ["derived.balances", "derived.candles"];
 
@@ -144,7 +145,9 @@ impl Definition {
 impl World {
     /// At any moment, and by whichever definition readers have.
     pub(super) async fn check_derived_against_their_source(&self) -> String {
-        if self.db.text("SELECT to_regclass('derived.candles')").await.is_empty() {
+        if self.db.text("SELECT to_regclass('derived.candles')").await.is_empty()
+            || self.operator.setup.pruning.is_some()
+        {
             return "nothing happens".to_owned();
         }
         let events = self.db.text("SELECT string_agg('events.' || tablename, ' ') FROM pg_tables WHERE schemaname = 'events'").await;
@@ -177,13 +180,17 @@ impl World {
         let Some(definition) = self.operator.setup.derived else { return };
         let (head, since) = (self.node.chain().head().number, Instant::now());
         let source = self.expected(head).await;
+        // A restore leaves the tables to be built again, from the blocks that are left.
+        let may_start_late = self.operator.setup.pruning.is_some()
+            && self.story.iter().any(|it| it.contains("restored"));
         let contracts = &self.operator.setup.contracts;
         let contract = contracts.iter().find(|it| it.kind.table() == definition.source);
         let (name, last_block) =
             contract.map_or((definition.source, head), |it| (it.kind.name(), head - it.distance));
         let are_level = format!(
             "SELECT count(*) = 2 FROM coverage WHERE name IN ('balances', 'candles')
-             AND (first_block, last_block) = (SELECT first_block, {last_block} FROM coverage WHERE name = '{name}')
+             AND last_block = {last_block} AND ({may_start_late} OR first_block = (
+                 SELECT first_block FROM table_starts WHERE name = '{name}' UNION ALL SELECT start_block FROM contracts WHERE name = '{name}'))
              AND (SELECT live = wanted AND layout LIKE '%{}%' AND (layout LIKE '%moves%') = {}
                   FROM derived_tables t JOIN derived_layouts ON id = live WHERE t.name = coverage.name)",
             definition.source, definition.is_coarse
@@ -192,7 +199,10 @@ impl World {
             self.be_patient(since).await;
         }
         for table in TABLES {
-            let expected = definition.expected(table, &source, head);
+            let first =
+                format!("SELECT first_block FROM coverage WHERE 'derived.' || name = '{table}'");
+            let first: u64 = self.db.text(&first).await.parse().unwrap();
+            let expected = definition.expected(table, &rows_in(source.clone(), first..), head);
             assert_eq!(self.db.dump(31337, &[table]).await.difference_from(&expected), None);
         }
     }

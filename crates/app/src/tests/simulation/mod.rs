@@ -1,5 +1,6 @@
 //! The whole service, with all its loops running at once, in a world that a seed draws: a config,
-//! replicas, a provider with several backends, an operator, a failing database and unreliable brokers.
+//! replicas, a provider with several backends, an operator, a failing database, unreliable brokers,
+//! a lake and pruning.
 //!
 //! `PRISM_SIM_SEEDS=300` runs that many seeds, and `PRISM_SIM_SEED=17` just that one, or with
 //! both, those from it on. A seed fixes the world and its moves; how they interleave with prism also
@@ -9,10 +10,12 @@ mod clock;
 mod derived;
 mod fresh_index;
 mod instance;
+mod lake;
 mod live;
 mod node;
 mod operator;
 mod promises;
+mod pruning;
 mod setup;
 
 use std::{
@@ -71,6 +74,8 @@ fn the_promises_hold_in_any_world() {
 
 struct World {
     rng: Rng,
+    /// For the lake and for pruning.
+    archive_rng: Rng,
     db: Arc<TestDatabase>,
     node: Node,
     operator: Operator,
@@ -84,15 +89,26 @@ struct World {
 impl World {
     async fn new(db: Arc<TestDatabase>, seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let mut setup = Setup::any(&mut rng);
+        let (mut setup, mut archive_rng) = (Setup::any(&mut rng), Rng::with_seed(!seed));
+        setup.add_archive(&mut archive_rng);
         let mut node = Node::start(&mut setup, rng.fork()).await;
         let mut story = vec![format!("seed {seed}: {setup:?}, {:?}", node.plan)];
         // Some choices are made once, at the start, so that is when a lie matters most.
         story.extend((0..rng.u8(..3)).map(|_| node.misbehave()));
         let operator = Operator::start(db.clone(), setup, &node, rng.fork()).await;
         let reader = LiveReader::any(&operator.setup, operator.ports.subscribe(), rng.fork());
-        let live_reader = rng.bool().then_some(reader);
-        Self { rng, db, node, operator, live_reader, once_final: <_>::default(), story }
+        // One that stays away for long is told that its blocks are gone.
+        let live_reader = (rng.bool() && operator.setup.pruning.is_none()).then_some(reader);
+        Self {
+            rng,
+            archive_rng,
+            db,
+            node,
+            operator,
+            live_reader,
+            once_final: <_>::default(),
+            story,
+        }
     }
 
     async fn run(mut self) {
@@ -114,6 +130,7 @@ impl World {
                 _ => self.check_that_readers_see_one_chain().await,
             };
             self.story.push(happened);
+            self.move_archive().await;
             self.take_turn().await;
             self.check_finality().await;
         }
@@ -122,6 +139,7 @@ impl World {
         }
         self.node.heal();
         self.operator.sinks.iter().for_each(|sink| sink.behave());
+        self.operator.setup.lake.iter().for_each(|lake| lake.set_reachable(true));
         self.operator.reload_all();
         self.check_that_it_gets_there().await;
         self.check_finality().await;
@@ -130,8 +148,29 @@ impl World {
         self.check_consumers().await;
         self.check_the_live_reader().await;
         self.check_that_each_reorg_had_a_rival().await;
-        if self.operator.start_before_additions.is_some() {
+        self.check_the_lake().await;
+        self.check_that_it_prunes().await;
+        if self.operator.start_before_additions.is_some() && self.operator.setup.pruning.is_none() {
             self.check_against_a_fresh_index().await;
+        }
+    }
+
+    async fn move_archive(&mut self) {
+        let (mut rng, setup) = (self.archive_rng.fork(), &self.operator.setup);
+        match (rng.u8(..8), &setup.lake) {
+            (draw @ 0..2, Some(lake)) => {
+                lake.set_reachable(draw == 0);
+                self.story.push(format!("the lake is reachable: {}", draw == 0));
+            }
+            (2, _) => self.check_that_the_lake_is_final(),
+            (3..6, _) if setup.pruning.is_some() => {
+                // Few blocks would be final otherwise.
+                self.node.mine(rng.u64(..6));
+                self.take_turn().await;
+                let happened = self.prune(&mut rng).await;
+                self.story.push(happened);
+            }
+            _ => {}
         }
     }
 

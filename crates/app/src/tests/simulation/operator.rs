@@ -6,6 +6,7 @@ use fastrand::Rng;
 use prism_domain::{
     ChainId, RollbackCause,
     internal::{NetworkRegistry, StreamRegistry},
+    ports::StoreError,
 };
 use prism_infra_postgres::Database;
 use prism_testkit::{SimChain, SimSink};
@@ -28,7 +29,7 @@ use crate::{
     },
 };
 
-const CHAIN: ChainId = ChainId(31337);
+pub(super) const CHAIN: ChainId = ChainId(31337);
 
 #[derive(serde::Deserialize)]
 struct SinkOptions {
@@ -149,7 +150,8 @@ impl Operator {
 
     /// By a reload or a restart of one instance. Any other keeps its older config.
     pub(super) async fn add_to_config(&mut self) -> String {
-        if !self.has_started().await {
+        // A derived table can't be built again from pruned blocks.
+        if !self.has_started().await || self.setup.pruning.and(self.setup.derived).is_some() {
             return "nothing happens".to_owned();
         }
         let start = async |column| {
@@ -157,6 +159,7 @@ impl Operator {
         };
         let (first_stored, history_from) =
             (start("start_block").await, start("history_from").await);
+        let first_stored = if self.setup.pruning.is_some() { history_from } else { first_stored };
         self.start_before_additions = self.start_before_additions.max(Some(first_stored));
         self.assert_running().await;
         let threshold = self.setup.threshold;
@@ -175,6 +178,9 @@ impl Operator {
 
     /// By a reload of one instance.
     pub(super) async fn redefine_tables(&mut self) -> String {
+        if self.setup.pruning.is_some() {
+            return "nothing happens".to_owned();
+        }
         self.assert_running().await;
         self.setup.derived = Definition::any(&self.setup, &mut self.rng);
         let config = self.yaml();
@@ -221,7 +227,9 @@ impl Operator {
         let position = retry(async || store.blocks.position().await).await;
         let lowest = position.start_block;
         let block = chain.head().number.saturating_sub(self.rng.u64(..8)).max(lowest);
-        match self.rng.usize(..2 + self.setup.contracts.len().min(2)) {
+        let reindexes =
+            if self.setup.pruning.is_some() { 0 } else { self.setup.contracts.len().min(2) };
+        match self.rng.usize(..2 + reindexes) {
             0 => {
                 // It fails if there is nothing to delete, or its connection was cut.
                 let outcome = store.deleter.delete_above_block(block, RollbackCause::Manual).await;
@@ -250,7 +258,12 @@ impl Operator {
 
     async fn replay(&self, stream: Stream, from: u64) {
         let control = self.database.control(&stream.name().parse().unwrap(), CHAIN);
-        retry(async || control.replay(from).await).await;
+        let may_be_refused = self.setup.pruning.is_some();
+        retry(async || match control.replay(from).await {
+            Err(StoreError::Refused(_)) if may_be_refused => Ok(()),
+            outcome => outcome,
+        })
+        .await;
     }
 
     /// Beside the running instances, and from the same block or an earlier one.
@@ -271,7 +284,8 @@ impl Operator {
 
     pub(super) async fn back_up_or_restore(&mut self) -> String {
         let Some(backup) = self.backup.take() else {
-            if self.has_started().await {
+            // It can't bring back a partition that is dropped.
+            if self.has_started().await && (self.setup.pruning.is_none() || self.setup.first == 0) {
                 self.backup = Some(Backup::take(&self.db).await);
             }
             return "a backup is taken".to_owned();

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{World, clock::skip, node::REVERSIBLE, setup::Stream};
-use crate::tests::story;
+use crate::tests::{story, support::lake::rows_in};
 
 /// Short enough for a lease to last from one check-in to the next.
 const STRIDE: Duration = Duration::from_secs(3);
@@ -32,7 +32,7 @@ impl World {
         &self.operator.sinks[stream as usize]
     }
 
-    async fn number(&self, column: &str) -> Option<u64> {
+    pub(super) async fn number(&self, column: &str) -> Option<u64> {
         self.db.text(&format!("SELECT {column} FROM networks")).await.parse().ok()
     }
 
@@ -56,7 +56,7 @@ impl World {
     }
 
     /// The last block that a stream of every contract can send.
-    fn sendable(&self) -> u64 {
+    pub(super) fn sendable(&self) -> u64 {
         let distances = self.operator.setup.contracts.iter().map(|contract| contract.distance);
         self.node.chain().head().number - distances.max().unwrap_or(0)
     }
@@ -71,6 +71,10 @@ impl World {
         blocks.sort_by_key(|block| block.number);
         for covered in stored.rows("coverage").filter(|it| tables().contains(&&*it["name"])) {
             let (table, first) = (&covered["name"], covered["first_block"].parse::<u64>().unwrap());
+            // It counts blocks that are no longer there.
+            if table == "accounts" && self.operator.setup.pruning.is_some() {
+                continue;
+            }
             let blocks = &blocks[blocks.partition_point(|block| block.number < first)..];
             assert!(
                 blocks.windows(2).all(|it| it[1].parent_hash == it[0].hash),
@@ -95,7 +99,13 @@ impl World {
         let contracts = setup.contracts.iter().flat_map(|contract| contract.tables());
         let all: Vec<_> = setup.tables().into_iter().chain(contracts).collect();
         let expected = self.expected(self.node.chain().head().number).await;
-        assert_eq!(self.db.dump(31337, &all).await.difference_from(&expected), None);
+        let mut stored = self.db.dump(31337, &[&all[..], &["networks"]].concat()).await;
+        let network = stored.0.remove("networks").unwrap().pop_first().unwrap();
+        let [kept, swept] =
+            ["pruned_before", "swept_before"].map(|it| network[it].parse::<u64>().unwrap());
+        let left = rows_in(stored.clone(), ..swept);
+        assert!(left.0.keys().all(|table| table == "accounts"), "not swept: {left:?}");
+        assert_eq!(rows_in(stored, kept..).difference_from(&rows_in(expected, kept..)), None);
     }
 
     /// What the consumers of the contracts lack, or have in excess.
@@ -114,7 +124,10 @@ impl World {
                 let is_due = |row: &Row| row["block_number"].parse::<u64>().unwrap() <= last;
                 held.0.values_mut().for_each(|rows| rows.retain(is_due));
             }
-            if let Some(difference) = held.difference_from(&expected) {
+            let first = self.first_block_with_additions().await;
+            if let Some(difference) =
+                rows_in(held, first..).difference_from(&rows_in(expected, first..))
+            {
                 return Some(format!("the consumer of `{}`: {difference}", stream.name()));
             }
         }
@@ -191,7 +204,10 @@ impl World {
 
     /// The fourth: nothing is deleted on the word of a node that only lags.
     pub(super) async fn check_that_each_reorg_had_a_rival(&self) {
-        let start = self.number("start_block").await.unwrap();
+        // Pruning raises `start_block`.
+        let start =
+            if self.operator.setup.pruning.is_some() { "history_from" } else { "start_block" };
+        let start = self.number(start).await.unwrap();
         let consumer = self.sink(Stream::Instant).consumer();
         let is_prisms =
             |reorg: &&Value| reorg["source"] != "manual" && reorg["source"] != "restore";
@@ -287,6 +303,7 @@ impl World {
                 "derived_tables",
                 "derived_builds",
                 "derived_sources",
+                "exports",
             ]
             .map(rows);
             panic!(

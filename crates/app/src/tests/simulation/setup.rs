@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::derived::Definition;
+use super::{derived::Definition, lake::Lake, pruning::Pruning};
 use crate::tests::expected_events::{Kind, NFT_TABLE};
 
 const ETHER: u128 = 10u128.pow(18);
@@ -25,6 +25,8 @@ pub(super) struct Setup {
     pub contracts: Vec<ContractSetup>,
     /// `None` has no derived tables.
     pub derived: Option<Definition>,
+    pub lake: Option<Lake>,
+    pub pruning: Option<Pruning>,
     pub replicas: usize,
     /// Whether the chain comes to have enough final blocks for `index: []` to leave them out.
     pub skips: bool,
@@ -93,6 +95,8 @@ impl Setup {
         let skips = events_only && rng.bool();
         let mut setup = Self {
             derived: None,
+            lake: None,
+            pruning: None,
             first,
             start: (rng.u8(..4) > 0).then(|| first + rng.u64(0..4)),
             index: ENTRIES[..entries].to_vec(),
@@ -109,6 +113,12 @@ impl Setup {
         };
         setup.derived = rng.bool().then(|| Definition::any(&setup, rng)).flatten();
         setup
+    }
+
+    pub(super) fn add_archive(&mut self, rng: &mut Rng) {
+        let (has_lake, size, retain) = (rng.u8(..3) == 0, rng.u64(2..6), rng.u64(1..20));
+        self.lake = (has_lake && cfg!(feature = "lake")).then(|| Lake::new(size));
+        self.pruning = (rng.u8(..3) == 0).then(|| Pruning { retain: rng.bool().then_some(retain) });
     }
 
     /// The built-in tables that are filled whole.
@@ -130,12 +140,14 @@ impl Setup {
     /// Makes one addition, and says which. The store has blocks from `stored_from` on.
     pub(super) fn add(&mut self, stored_from: u64, rng: &mut Rng) -> String {
         let kind = rng.choice(Kind::ALL).unwrap();
+        // After pruning, prism refuses `accounts`, and ignores an earlier start.
+        let may_grow = self.pruning.is_none() || self.index.contains(&"accounts");
         match (rng.u8(..8), self.contracts.iter_mut().find(|it| it.kind == kind)) {
             (0, _) if self.threshold > ETHER => self.threshold = ETHER,
-            (0 | 1, _) if self.index.len() < ENTRIES.len() => {
+            (0 | 1, _) if self.index.len() < ENTRIES.len() && may_grow => {
                 self.index = ENTRIES[..rng.usize(self.index.len() + 1..=ENTRIES.len())].to_vec();
             }
-            (0..4, _) => {
+            (0..4, _) if self.pruning.is_none() => {
                 self.start =
                     Some(rng.u64(self.first..=stored_from.min(self.start.unwrap_or(u64::MAX))));
             }
@@ -158,16 +170,20 @@ impl Setup {
         let mut include = self.streamed_tables();
         include.extend(self.contracts.iter().map(|it| it.kind.name()));
         let derived = self.derived.as_ref().map(Definition::yaml).unwrap_or_default();
+        let lake = self.lake.as_ref().map(Lake::yaml).unwrap_or_default();
+        let retain = self.pruning.and_then(|it| it.retain).map(|it| format!("retain: {it},"));
+        let retain = retain.unwrap_or_default();
         let common = format!("type: sim, include: {include:?}");
         format!(
             "database: {{ url: '{database}&connect_timeout=600' }}
 networks: {{ name: test, rpc: {rpc}, start_block: {start}, index: {index:?}, {poll} large_transfer_threshold: {threshold},
-  integrity: {integrity}, finality: finalized, reorg_handling: {{ window_size: {window} }}, {ws} }}
+  integrity: {integrity}, finality: finalized, {retain} reorg_handling: {{ window_size: {window} }}, {ws} }}
 contracts: [{contracts}]
 streams:
   - {{ name: instant, sink: 0, notify_finalized: true, {common} }}
   - {{ name: finalized, sink: 1, delivery: finalized, {common} }}
   - {{ name: latest, sink: 2, start_block: latest, type: sim, include: blocks }}
+{lake}
 {derived}"
         )
     }

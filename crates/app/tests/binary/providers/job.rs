@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use prism_domain::Address;
 use prism_testkit::{SimBlock, SimChain, SimEvent, SimNode, Tables, Traffic};
 
-use super::expected_events::{Kind, TRANSFER};
+use crate::expected_events::{Kind, TRANSFER};
 use crate::{
     project::Project,
     support::{

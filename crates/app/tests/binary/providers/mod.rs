@@ -1,8 +1,6 @@
 //! The fifth promise: if some requests would yield the data, prism finds them, and spends few.
 
 mod check;
-#[path = "../../../src/tests/expected_events.rs"]
-mod expected_events;
 mod job;
 mod oversized;
 
