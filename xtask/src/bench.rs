@@ -9,6 +9,11 @@ use crate::{
 
 pub(crate) fn run(arguments: Vec<String>) -> Result {
     tools::POSTGRES.ensure()?;
+    if arguments.iter().all(|it| it.starts_with('-') || it.parse::<u64>().is_ok())
+        || arguments.contains(&"export".into())
+    {
+        tools::install_python_package("cryo==0.3.2")?;
+    }
     let packages = ["--package", "prism-app", "--package", "prism-bench"];
     // The other sinks take minutes to compile, and no measure uses them.
     shell::run(
@@ -18,7 +23,7 @@ pub(crate) fn run(arguments: Vec<String>) -> Result {
                 "--release",
                 "--no-default-features",
                 "--features",
-                "prism-app/webhook",
+                "prism-app/webhook,prism-app/lake",
             ])
             .args(packages),
     )?;
@@ -29,6 +34,8 @@ pub(crate) fn run(arguments: Vec<String>) -> Result {
             .args(arguments)
             .arg("--prism")
             .arg(release.join("prism"))
+            .arg("--python")
+            .arg(tools::python())
             .env("PATH", tools::search_path()),
     )
 }

@@ -5,6 +5,7 @@ mod contracts;
 mod derived;
 mod graphql;
 mod head;
+mod lake;
 mod latency;
 mod live;
 mod measures;
@@ -44,6 +45,9 @@ struct Arguments {
     /// The binary to measure
     #[arg(long)]
     prism: PathBuf,
+    /// A Python that has cryo
+    #[arg(long, default_value = "python3")]
+    python: PathBuf,
     /// Be the node, with this many blocks
     #[arg(long, hide = true)]
     serve: Option<u64>,

@@ -45,6 +45,10 @@ pub(crate) enum Measure {
     Graphql,
     /// Ingestion with 1,000 live readers against the same with none
     Live,
+    /// `prism export` against cryo
+    Export,
+    /// The size of the database over ten times the blocks that it keeps
+    Retention,
     /// Blocks, events and rollback at ten times the size; needs 16 GB of memory
     Scale,
 }
@@ -143,6 +147,12 @@ pub(crate) async fn take(arguments: &Arguments) -> Result {
     }
     if wants(Measure::Live) {
         crate::live::measure(&mut bench.rig, blocks, runs).await?;
+    }
+    if wants(Measure::Export) {
+        crate::lake::export(&mut bench.rig, &arguments.python, blocks, runs).await?;
+    }
+    if wants(Measure::Retention) {
+        crate::lake::retention(&mut bench.rig, blocks).await?;
     }
     bench.rig.finish();
     Ok(())
