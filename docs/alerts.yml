@@ -39,6 +39,12 @@ groups:
         labels: { severity: page }
         annotations:
           summary: "{{ $labels.stream }} can't deliver {{ $labels.network }}"
+      - alert: PrismExportFailing
+        expr: rate(prism_export_failures_total[2m]) > 0
+        for: 30m
+        labels: { severity: ticket }
+        annotations:
+          summary: "{{ $labels.export }} can't write {{ $labels.network }}, so nothing more is pruned"
       - alert: PrismDeadLetters
         expr: max by (network, stream) (prism_stream_dead_letters) > 0
         for: 1h

@@ -25,6 +25,17 @@ config: |
 # Further files beside the config, by name: `--set-file 'files.erc20\.json=erc20.json'`.
 files: {}
 
+# With `out`, a job runs `prism export` in this many shards, on the config's network.
+export:
+  # s3://bucket/prefix. Its keys go in the Secret.
+  out: ""
+  shards: 4
+  from: 0
+  # Empty: the last final block.
+  to: ""
+  blocksPerFile: ""
+  network: ""
+
 service:
   type: ClusterIP
   port: 3000

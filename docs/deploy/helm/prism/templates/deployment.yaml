@@ -18,17 +18,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      {{- with .Values.serviceAccountName }}
-      serviceAccountName: {{ . | quote }}
-      {{- end }}
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
-      # Kubernetes would add variables that start with PRISM_.
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: { type: RuntimeDefault }
+      {{- include "prism.pod" . | nindent 6 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -38,11 +28,8 @@ spec:
               {{- include "prism.selector" . | nindent 14 }}
       containers:
         - name: prism
-          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "prism.container" . | nindent 10 }}
           args: [run, --config, /etc/prism/prism.yaml, --log-format, json]
-          envFrom:
-            - secretRef: { name: {{ .Values.secretName | quote }} }
           env:
             - { name: PRISM_API_LISTEN, value: "0.0.0.0:3000" }
             # Named, so that a pod without it doesn't start a database of its own.
@@ -63,14 +50,3 @@ spec:
             httpGet: { path: /ready, port: http }
             periodSeconds: 5
             timeoutSeconds: 5
-          resources: {{ toJson .Values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: { drop: [ALL] }
-          volumeMounts:
-            - { name: config, mountPath: /etc/prism, readOnly: true }
-      volumes:
-        - name: config
-          # Executable, for an on_reorg script.
-          configMap: { name: {{ include "prism.name" . }}, defaultMode: 0555 }
