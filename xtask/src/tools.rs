@@ -39,6 +39,8 @@ const NPM: Tool = Tool("npm", Origin::Apt("npm"));
 pub(crate) const FOR_TESTS: &[Tool] = &[
     POSTGRES,
     Tool("anvil", Origin::Npm("@foundry-rs/anvil@1.7.1")),
+    Tool("cast", Origin::Npm("@foundry-rs/cast@1.7.1")),
+    Tool("curl", Origin::Apt("curl")),
     Tool(
         "graphql-codegen",
         Origin::Npm("@graphql-codegen/cli@6.3.1 graphql@16.16.0 graphql-request@7.4.0"),

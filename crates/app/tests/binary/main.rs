@@ -51,4 +51,6 @@ mod support;
 mod tls;
 mod tokens;
 mod traces_recorded;
+#[cfg(feature = "webhook")]
+mod tutorial;
 mod upkeep;
