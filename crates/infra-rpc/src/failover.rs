@@ -23,7 +23,7 @@ const CLEAN_SLATE: Duration = Duration::from_secs(120);
 /// An endpoint and its standing.
 pub(crate) struct Member {
     pub endpoint: Endpoint,
-    for_logs: Endpoint,
+    for_background: Endpoint,
     for_tokens: Endpoint,
     /// Shared by the network's members.
     chain_id: Arc<OnceLock<ChainId>>,
@@ -43,19 +43,19 @@ struct Standing {
     fault: Option<SourceFault>,
     faults: u32,
     last_fault: Option<Instant>,
-    /// When it last failed to give logs, if it hasn't given any since.
-    logs_failed_at: Option<Instant>,
+    /// When it last failed to give logs or history, if it hasn't given either since.
+    background_failed_at: Option<Instant>,
 }
 
 impl Member {
     pub(crate) fn new(endpoint: Endpoint, chain_id: Arc<OnceLock<ChainId>>) -> Self {
-        let (for_logs, for_tokens) = (endpoint.another_queue(), endpoint.another_queue());
-        Self { endpoint, for_logs, for_tokens, chain_id, standing: Mutex::default() }
+        let (for_background, for_tokens) = (endpoint.another_queue(), endpoint.another_queue());
+        Self { endpoint, for_background, for_tokens, chain_id, standing: Mutex::default() }
     }
 
     pub(crate) fn findings(&self) -> Findings {
         let mut findings = self.endpoint.findings();
-        for queue in [&self.for_logs, &self.for_tokens] {
+        for queue in [&self.for_background, &self.for_tokens] {
             findings.calls_a_second = findings.calls_a_second.max(queue.findings().calls_a_second);
         }
         findings
@@ -120,9 +120,9 @@ impl Failover {
     pub(crate) fn candidates(&self, purpose: Purpose) -> Vec<&Arc<Member>> {
         let (mut resting, mut in_use): (Vec<_>, Vec<_>) =
             self.0.iter().partition(|member| member.is_resting());
-        if purpose == Purpose::Logs {
+        if purpose == Purpose::Background {
             in_use.sort_by_cached_key(|member| {
-                lock(&member.standing).logs_failed_at.filter(|at| at.elapsed() < LONGEST_REST)
+                lock(&member.standing).background_failed_at.filter(|at| at.elapsed() < LONGEST_REST)
             });
         }
         resting.retain(|member| in_use.is_empty() || !lock(&member.standing).silent);
@@ -150,9 +150,9 @@ impl Failover {
                     }
                     answer
                 }
-                (Ok(_), Purpose::Logs) => {
-                    let answer = question(&member.for_logs).await;
-                    self.note_logs(member, answer.as_ref().err());
+                (Ok(_), Purpose::Background) => {
+                    let answer = question(&member.for_background).await;
+                    self.note_background(member, answer.as_ref().err());
                     answer
                 }
                 (Ok(_), Purpose::Tokens) => question(&member.for_tokens).await,
@@ -177,13 +177,14 @@ impl Failover {
         Err(errors.swap_remove(0))
     }
 
-    fn note_logs(&self, member: &Member, fault: Option<&SourceFault>) {
+    fn note_background(&self, member: &Member, fault: Option<&SourceFault>) {
         let fault = fault.filter(|fault| !is_usual(fault));
         let failed_at = fault.map(|_| Instant::now());
         let was_fine =
-            std::mem::replace(&mut lock(&member.standing).logs_failed_at, failed_at).is_none();
+            std::mem::replace(&mut lock(&member.standing).background_failed_at, failed_at)
+                .is_none();
         if let Some(fault) = fault.filter(|_| was_fine && self.0.len() > 1) {
-            tracing::warn!(endpoint = %member.endpoint.label, "asking other endpoints for logs for now: {fault}");
+            tracing::warn!(endpoint = %member.endpoint.label, "asking other endpoints for logs and history for now: {fault}");
         }
     }
 

@@ -45,7 +45,8 @@ pub(crate) enum Question {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Blocks = 0,
-    Logs = 1,
+    /// Logs and history.
+    Background = 1,
     /// No [`Question`] has it, since its caller gives up soon and waits long.
     Tokens = 2,
 }
@@ -54,7 +55,7 @@ impl Question {
     pub(crate) fn purpose(self) -> Purpose {
         match self {
             Self::Tag | Self::Headers(_) | Self::Block(_) => Purpose::Blocks,
-            Self::Logs(_) | Self::OldBlock(_) | Self::Senders(_) => Purpose::Logs,
+            Self::Logs(_) | Self::OldBlock(_) | Self::Senders(_) => Purpose::Background,
         }
     }
 }
@@ -66,7 +67,8 @@ pub(crate) struct Rationing(Mutex<State>);
 struct State {
     /// The last error of each, and whether that was a repeat's.
     failed: HashMap<Question, (SourceError, bool)>,
-    /// One for blocks and one for logs, so that logs can't keep blocks waiting.
+    /// One for new blocks and one for the background, so that logs and history can't keep blocks
+    /// waiting.
     debts: [Debt; 2],
 }
 

@@ -22,7 +22,11 @@ use crate::{
 pub(super) async fn run(args: ExportArgs, prism: &Prism, terminal: &Terminal) -> Result<(), Error> {
     let project = Project { config: args.config.clone(), database_url: None };
     let has_config = project.has_config() || args.rpc.is_empty() || args.network.is_some();
-    let config = if has_config { project.config(prism)? } else { Config::empty(Path::new("")) };
+    let config = if has_config {
+        project.config_with_rpc_hint(prism)?
+    } else {
+        Config::empty(Path::new(""))
+    };
     let (lake, from) = (config.lake_at(&args.out)?, args.from.0);
     let configured = config.exports.iter().find(|it| it.lake.place() == lake.place());
     let size =

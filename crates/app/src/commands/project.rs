@@ -9,14 +9,27 @@ const DEFAULT_CONFIG: &str = "prism.yaml";
 impl Project {
     /// The config file, which has to exist.
     pub(super) fn config(&self, prism: &Prism) -> Result<Config, Error> {
+        self.load(prism, false)
+    }
+
+    /// The same, for a command that can take `--rpc` in its place.
+    pub(super) fn config_with_rpc_hint(&self, prism: &Prism) -> Result<Config, Error> {
+        self.load(prism, true)
+    }
+
+    fn load(&self, prism: &Prism, takes_rpc: bool) -> Result<Config, Error> {
+        let usage = |message: &str, hint: &str| {
+            Error::Usage(format!("{message}{}", if takes_rpc { hint } else { "" }))
+        };
         if !self.has_config() {
-            return Err(Error::Usage(format!(
-                "there is no {DEFAULT_CONFIG} here; write one with `prism init`, or give --config FILE or --rpc URL"
-            )));
+            let message = format!(
+                "there is no {DEFAULT_CONFIG} here; write one with `prism init`, or give --config FILE"
+            );
+            return Err(usage(&message, " or --rpc URL"));
         }
         let file = self.config.as_deref().unwrap_or(Path::new(DEFAULT_CONFIG));
         if file.to_string_lossy().contains("://") {
-            return Err(Error::Usage("--config takes a file; for an endpoint, use --rpc".into()));
+            return Err(usage("--config takes a file", "; for an endpoint, use --rpc"));
         }
         prism.load(file, self.database_url.as_deref())
     }

@@ -39,14 +39,14 @@ pub(super) async fn run(
             stop.cancel();
             return None;
         }
-        Some(project.config(prism))
+        Some(project.config_with_rpc_hint(prism))
     });
     Service::new(prism, config, &storage, terminal)?.run(stop.cancelled(), reloads).await
 }
 
 async fn prepare(args: RunArgs, prism: &Prism) -> Result<(Config, Storage), Error> {
     if args.rpc.is_empty() {
-        let config = args.project.config(prism)?;
+        let config = args.project.config_with_rpc_hint(prism)?;
         return Storage::prepare(&config).await.map(|storage| (config, storage));
     }
     let mut config = args.project.database_only()?;

@@ -25,7 +25,7 @@ type Subject = (StoredNetwork, Arc<dyn ChainSource>, Vec<Arc<Contract>>);
 
 pub(super) async fn run(args: VerifyArgs, prism: &Prism, terminal: &Terminal) -> Result<(), Error> {
     let config = if args.rpc.is_empty() {
-        args.project.config(prism)?
+        args.project.config_with_rpc_hint(prism)?
     } else {
         args.project.database_only()?
     };

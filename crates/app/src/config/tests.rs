@@ -1,7 +1,8 @@
 use super::*;
 
 fn parse(text: &str) -> Result<Config, String> {
-    let variables = [("KEY", "s3cret: #x"), ("EMPTY", ""), ("HOST", "http://localhost:1")];
+    let variables =
+        [("KEY", "s3cret: #x"), ("EMPTY", ""), ("BLANK", " \n"), ("HOST", "http://localhost:1")];
     let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
     Config::parse(text, Path::new(""), &variables, &crate::Prism::new().sink_types)
         .map_err(|mistake| ConfigError { origin: "prism.yaml".into(), mistake }.to_string())
@@ -17,6 +18,18 @@ fn a_network_needs_only_its_name_and_rpc() {
     );
     assert_eq!(network.index.entries, ["transactions", "token_transfers", "accounts"]);
     assert_eq!((config.database_url, config.schema.as_str()), (None, "public"));
+}
+
+#[test]
+fn a_blank_api_token_is_no_token() {
+    let has_token = |token: &str| {
+        let text = format!("networks: [{{name: a, rpc: '${{HOST}}'}}]\napi:\n  token: {token}");
+        parse(&text).unwrap().api.token.is_some()
+    };
+    for blank in ["${UNSET:-}", "${BLANK}", "' '"] {
+        assert!(!has_token(blank), "{blank}");
+    }
+    assert!(has_token("${KEY}"));
 }
 
 #[test]

@@ -233,6 +233,24 @@ async fn bad_usage_exits_with_2() {
     project.run("run", 2).await.assert_logged("prism.yaml:3: networks[0].rcp: unknown key");
 }
 
+#[tokio::test]
+async fn only_a_command_that_takes_rpc_suggests_it() {
+    let project = Project::without_database();
+    for (command, takes_rpc) in
+        [("run", true), ("verify", true), ("check", false), ("verify --export lake", false)]
+    {
+        for flags in ["", " --config http://127.0.0.1:1"] {
+            let prism = project.run(&format!("{command}{flags}"), 2).await;
+            prism.assert_logged(if flags.is_empty() {
+                "give --config FILE"
+            } else {
+                "takes a file"
+            });
+            assert_eq!(prism.log().contains("--rpc"), takes_rpc, "{command}{flags}");
+        }
+    }
+}
+
 #[cfg(feature = "csv")]
 #[tokio::test]
 async fn init_writes_a_config_whose_examples_pass_the_check() {

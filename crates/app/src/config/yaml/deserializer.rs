@@ -85,11 +85,11 @@ impl<'de> Deserializer<'de> for &Node {
         visitor.visit_f64(self.text()?.parse().map_err(Mistake::custom)?)
     }
 
-    /// `${VAR:-}` leaves empty text, which is as good as no value.
+    /// `${VAR:-}` leaves empty text, and blank text is trimmed to that. Both count as no value.
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mistake> {
         match &self.value {
             Value::Null => visitor.visit_none(),
-            Value::Text(text) if text.is_empty() => visitor.visit_none(),
+            Value::Text(text) if text.trim().is_empty() => visitor.visit_none(),
             _ => visitor.visit_some(self),
         }
     }
