@@ -25,7 +25,7 @@ pub use self::{
     audit::{Audit, Findings},
     batch::{BatchLimits, BatchService},
     contracts::{Backfill, Fetched, Need, Span, fetch_batch, group},
-    export::{ChainFiles, ExportJob, ExportTask, Exporter, LakeAudit, LakeFindings},
+    export::{ChainFiles, ExportJob, ExportTask, LakeAudit, LakeFindings},
     follow::{Callbacks, Follower, Inbox, SHORTEST_PAUSE, Wiring},
     history::{EventHistory, TableHistory},
     leases::{Keeper, Tenure},
@@ -34,6 +34,6 @@ pub use self::{
     pacing::{Backoff, Complaints, Pace, RightOfWay, patiently},
     progress::{ContractProgress, HistoryProgress, Progress},
     relay::{Relay, RelayTask},
-    retention::{Precision, Retained, prune, retain},
+    retention::prune,
     settings::NetworkSettings,
 };

@@ -10,14 +10,14 @@ const SLACK_PARTS: u64 = 4;
 
 /// How closely a step keeps to the length.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Precision {
+pub(crate) enum Precision {
     Slack,
     Exact,
 }
 
 /// What a step found.
 #[derive(Debug, Default)]
-pub struct Retained {
+pub(crate) struct Retained {
     /// How many blocks can come before the next is of any use.
     pub respite: u64,
     /// The first block that is left, if it pruned.
@@ -27,7 +27,7 @@ pub struct Retained {
 }
 
 /// Prunes as far as `retention` asks and all holds allow. Safe to drop at any point.
-pub async fn retain(
+pub(crate) async fn retain(
     store: &NetworkStore,
     position: &Position,
     retention: Retention,

@@ -17,7 +17,6 @@ const PURE: &[&str] = &[
     "percent-encoding",
     "strsim",
     "thiserror",
-    "tracing",
     "url",
 ];
 

@@ -11,6 +11,5 @@ pub use self::{
     audit::{LakeAudit, LakeFindings},
     chain_files::ChainFiles,
     job::ExportJob,
-    step::Exporter,
     task::ExportTask,
 };

@@ -17,7 +17,7 @@ const FILES_AT_ONCE: usize = 2;
 const LISTING_LIFETIME: Duration = Duration::from_secs(3_600);
 
 /// Keeps a lake equal to the final blocks of one network's tables.
-pub struct Exporter {
+pub(super) struct Exporter {
     name: Name,
     target: ExportTarget,
     exports: Arc<dyn Exports>,
@@ -28,7 +28,7 @@ pub struct Exporter {
 }
 
 impl Exporter {
-    pub fn new(
+    pub(super) fn new(
         name: Name,
         target: ExportTarget,
         exports: Arc<dyn Exports>,
@@ -39,7 +39,7 @@ impl Exporter {
 
     /// Removes the files that are void, and writes some that are due. Returns how many it wrote.
     /// Safe to drop at any point.
-    pub async fn step(&mut self) -> Result<usize, ExportError> {
+    pub(super) async fn step(&mut self) -> Result<usize, ExportError> {
         let state = self.exports.state(&self.name).await?;
         let mut plan = state.plan(&self.target);
         let listed = self.listed.take().filter(|it| it.0 == state.turn);

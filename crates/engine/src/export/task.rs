@@ -12,7 +12,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::Exporter;
+use super::step::Exporter;
 use crate::{Backoff, Complaints, Tenure};
 
 /// For what no signal announces: another instance's commit, or a rollback.

@@ -117,7 +117,7 @@ impl NetworkTask {
     }
 
     /// Forgets what an earlier owner had reached.
-    pub fn reset(&self) {
+    fn reset(&self) {
         self.progress.send_modify(|progress| {
             *progress =
                 Progress { streams: std::mem::take(&mut progress.streams), ..<_>::default() }

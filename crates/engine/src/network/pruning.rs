@@ -9,7 +9,10 @@ use prism_domain::{
 use tokio::time::{Instant, sleep};
 
 use super::NetworkTask;
-use crate::{Backoff, Complaints, Precision, Retained, retain};
+use crate::{
+    Backoff, Complaints,
+    retention::{Precision, Retained, retain},
+};
 
 const PAUSE: Duration = Duration::from_millis(250);
 /// For a hold that lifts while the chain stands still.
