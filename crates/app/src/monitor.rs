@@ -128,11 +128,7 @@ impl Monitor for ServiceMonitor {
             set("prism_head_block", position.head.unwrap_or(0) as f64);
             set("prism_tip_block", position.tip.map_or(0, |tip| tip.number) as f64);
             set("prism_finalized_block", position.finalized.unwrap_or(0) as f64);
-            set(
-                "prism_lag_blocks",
-                position.head.map_or(0, |head| (head + 1).saturating_sub(position.next_block()))
-                    as f64,
-            );
+            set("prism_lag_blocks", position.lag().unwrap_or(0) as f64);
             set("prism_seconds_since_progress", metrics.since_progress().as_secs_f64());
             set("prism_owner", f64::from(tenure.lease().is_some()));
             set("prism_halted", f64::from(condition.activity == Activity::Halted));

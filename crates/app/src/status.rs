@@ -236,9 +236,7 @@ impl From<NetworkStatus> for NetworkReport {
             pruned_before: position.map(|position| position.pruned_before).filter(|it| *it > 0),
             tip_block: position.and_then(|position| Some(position.tip?.number)),
             head_block: position.and_then(|position| position.head),
-            lag: position.and_then(|position| {
-                Some((position.head? + 1).saturating_sub(position.next_block()))
-            }),
+            lag: position.and_then(|position| position.lag()),
             finalized_block: position.and_then(|position| position.finalized),
             epoch: position.map_or(0, |position| position.epoch.0),
             contracts: Vec::new(),

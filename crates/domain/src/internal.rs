@@ -2,8 +2,9 @@
 
 pub use crate::{
     catalog::{
-        ACCOUNTS, ACCOUNTS_TABLE, BUILT_IN, BlockNeeds, Cell, Column, ColumnType, Emit, Origin,
-        RAW_LOGS, Role, Row, Source, TOKENS, Table, TableBlock,
+        ACCOUNTS, ACCOUNTS_TABLE, BUILT_IN, BlockNeeds, Cell, Column, ColumnType, DatedRow, Emit,
+        Origin, RAW_LOGS, Role, Row, SYSTEM_ADDRESS, Source, TOKENS, TRANSFER_TOPIC, Table,
+        TableBlock,
     },
     contract::{
         BatchPart, Checkpoint, Children, Contract, ContractBatch, Definition, DefinitionError,

@@ -52,8 +52,8 @@ impl Predicate {
 
     /// The row's block is final at `position`, or is not.
     pub fn finalized(is_final: bool, position: &Position) -> Self {
-        let first_unfinal = position.finalized.map_or(0, |block| block + 1);
-        Self::block(if is_final { Comparison::Below } else { Comparison::AtLeast }, first_unfinal)
+        let comparison = if is_final { Comparison::Below } else { Comparison::AtLeast };
+        Self::block(comparison, position.first_unfinal())
     }
 
     /// The parts that all have to hold.

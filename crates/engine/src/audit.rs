@@ -11,7 +11,7 @@ use prism_domain::{
     BlockNumber, ChainError,
     internal::{
         ACCOUNTS, BUILT_IN, BatchPart, BlockNeeds, Checkpoint, Contract, ContractBatch, DatedRow,
-        NetworkStore, Row, StoredNetwork, Table,
+        NetworkStore, StoredNetwork, Table,
     },
     ports::ChainSource,
 };
@@ -85,10 +85,7 @@ impl Audit<'_> {
             for number in chunk.clone() {
                 let block = patiently(PATIENCE, async || feed.next(number, last).await).await?;
                 for table in index.tables() {
-                    index.rows(table, &block, &mut |cells| {
-                        let row = Row { table: table.clone(), cells: cells.to_vec() };
-                        theirs.push((number, block.header.timestamp, row));
-                    });
+                    theirs.extend(index.dated_rows(table, &block));
                 }
             }
             self.compare(&BUILT_IN, chunk.clone(), theirs, findings).await?;
@@ -126,7 +123,11 @@ impl Audit<'_> {
             let covered = batch.range();
             let theirs = batch.blocks.into_iter().flat_map(|block| {
                 let events = block.rows.into_iter().filter(|row| row.table.contract().is_some());
-                events.map(move |row| (block.id.number, block.timestamp, row))
+                events.map(move |row| DatedRow {
+                    block_number: block.id.number,
+                    timestamp: block.timestamp,
+                    row,
+                })
             });
             self.compare(&contract.tables(), covered.clone(), theirs.collect(), findings).await?;
             let new: Vec<_> = batch.parts.into_iter().flat_map(|part| part.children).collect();
@@ -147,16 +148,14 @@ impl Audit<'_> {
         let sides = [self.store.audit.rows(tables, range).await?, theirs];
         // For each block and table: our rows, and the chain's.
         let mut rows = BTreeMap::<_, [Vec<_>; 2]>::new();
-        for (side, (number, time, row)) in
+        for (side, DatedRow { block_number, timestamp, row }) in
             (0..2).flat_map(|at| sides[at].iter().map(move |it| (at, it)))
         {
-            let schema = if row.table.contract().is_some() { "events." } else { "" };
-            rows.entry((*number, schema, &row.table.name)).or_default()[side]
-                .push((time, &row.cells));
+            rows.entry((*block_number, row.table.qualified_name())).or_default()[side]
+                .push((timestamp, &row.cells));
         }
-        for ((number, schema, table), _) in rows.iter().filter(|(_, [ours, theirs])| ours != theirs)
-        {
-            findings.entry(*number).or_default().insert(format!("{schema}{table}"));
+        for ((number, table), _) in rows.into_iter().filter(|(_, [ours, theirs])| ours != theirs) {
+            findings.entry(number).or_default().insert(table);
         }
         Ok(())
     }

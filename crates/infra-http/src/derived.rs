@@ -55,7 +55,7 @@ pub(crate) async fn list(State(api): Shared, mut params: Params) -> Answer {
         StoreError::Refused(why) => ApiError::new(StatusCode::BAD_REQUEST, why),
         error => error.into(),
     })?;
-    let spell = |(_, _, row): DatedRow| {
+    let spell = |DatedRow { row, .. }| {
         Value::from_iter(row.fields().into_iter().chain([("chain_id".into(), chain_id.0.into())]))
     };
     let next_cursor = found.end.filter(|_| found.has_more).map(|it| cursor::write(&search, &it));

@@ -129,15 +129,15 @@ fn refuse_pruned(block: u64, &Position { pruned_before, .. }: &Position) -> Resu
     if block < pruned_before { Err(gone) } else { Ok(()) }
 }
 
-fn row(chain_id: ChainId, position: &Position, (block, timestamp, row): DatedRow) -> Value {
+fn row(chain_id: ChainId, position: &Position, dated: DatedRow) -> Value {
+    let DatedRow { block_number, timestamp, row } = dated;
     let mut fields = row.fields();
     let shared = [
         ("chain_id", json!(chain_id.0)),
-        ("block_number", json!(block)),
+        ("block_number", json!(block_number)),
         ("block_time", json!(format_time(timestamp))),
-        // The tip, and not the node's head, since only the tip is known to descend from the row.
-        ("confirmations", json!(position.next_block().saturating_sub(block))),
-        ("finalized", json!(Some(block) <= position.finalized)),
+        ("confirmations", json!(position.confirmations(block_number))),
+        ("finalized", json!(position.is_final(block_number))),
     ];
     fields.extend(shared.map(|(name, value)| (name.to_owned(), value)));
     fields.into()
@@ -188,8 +188,8 @@ pub(crate) async fn list(api: &Api, mut params: Params, table: Arc<Table>) -> An
         |key: RowKey| key.iter().zip(&search.order).map(|(it, _)| Some(it.to_string())).collect();
     search.after = before.map(place);
     let found = snapshot.search(spec.chain_id, &search).await?;
-    let key = |(block, _, row): &DatedRow| {
-        let mut parts = [*block].into_iter().chain(row.place());
+    let key = |dated: &DatedRow| {
+        let mut parts = [dated.block_number].into_iter().chain(dated.row.place());
         cursor(std::array::from_fn(|_| parts.next().unwrap_or(0)))
     };
     let next_cursor = found.rows.last().filter(|_| found.has_more).map(key);
@@ -234,7 +234,7 @@ async fn newest(
     require(spec.index.fills(&search.table), table)?;
     let found = snapshot.search(spec.chain_id, &search).await?.rows.pop();
     Ok(found
-        .filter(|found| found.0 >= position.pruned_before)
+        .filter(|found| found.block_number >= position.pruned_before)
         .map(|found| row(spec.chain_id, &position, found)))
 }
 
@@ -283,7 +283,7 @@ pub(crate) async fn account(State(api): Shared, params: Params) -> Answer {
     let (mut snapshot, StoredNetwork { spec, .. }) = open(&api, &params, &[]).await?;
     require(spec.index.has(ACCOUNTS), ACCOUNTS)?;
     let found = snapshot.look_up(spec.chain_id, &ACCOUNTS_TABLE, &[key], &[]).await?.pop();
-    let (_, _, row) =
+    let DatedRow { row, .. } =
         found.ok_or_else(|| ApiError::not_found("no stored transaction has this address"))?;
     let mut account = Value::from(row.fields());
     account["chain_id"] = spec.chain_id.0.into();

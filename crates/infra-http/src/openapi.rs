@@ -2,7 +2,7 @@
 
 use prism_domain::{
     Address, B256,
-    internal::{BUILT_IN, ColumnType, Role, Table},
+    internal::{ACCOUNTS_TABLE, BUILT_IN, ColumnType, Role, TOKENS, Table},
 };
 use serde_json::{Map, Value, json};
 
@@ -169,18 +169,13 @@ pub(crate) fn document(api: &Api) -> Value {
         vec![in_path("hash", B256::schema())],
         row(&built_in("transactions")),
     );
-    let account = object(
-        "chain_id:integer address:address sent_count:integer received_count:integer first_block:integer",
-    );
     add(
         &format!("{NETWORK}/accounts/{{address}}"),
         "One account's counts",
         vec![in_path("address", Address::schema())],
-        account,
+        row(&ACCOUNTS_TABLE),
     );
-    let token = object(
-        "chain_id:integer token_address:address name:string? symbol:string? decimals:integer? first_block:integer",
-    );
+    let token = row(&TOKENS);
     add(
         &format!("{NETWORK}/tokens"),
         "Tokens, the last to have appeared first",

@@ -12,9 +12,8 @@ use parquet::{
     basic::Compression,
     file::properties::{EnabledStatistics, WriterProperties},
 };
-use prism_domain::internal::{Cell, ColumnType, DatedRow, Table};
+use prism_domain::internal::{BLOCK_NUMBER, BLOCK_TIME, Cell, ColumnType, DatedRow, Table};
 
-pub(crate) const BLOCK_NUMBER: &str = "block_number";
 /// A writer holds one row group in memory.
 const ROW_GROUP_BYTES: usize = 16 << 20;
 
@@ -36,14 +35,15 @@ pub(crate) fn properties(table: &Table) -> WriterProperties {
 /// `chain_id` is in the file's path, and Spark refuses a column that is in both.
 pub(crate) fn batch(table: &Table, rows: &[DatedRow]) -> Result<RecordBatch, ArrowError> {
     let micros = |seconds: u64| i64::try_from(seconds).ok()?.checked_mul(1_000_000);
-    let numbers = Int64Array::from_iter_values(rows.iter().map(|row| row.0 as i64));
-    let times = TimestampMicrosecondArray::from_iter(rows.iter().map(|row| row.1.and_then(micros)));
+    let numbers = Int64Array::from_iter_values(rows.iter().map(|it| it.block_number as i64));
+    let times =
+        TimestampMicrosecondArray::from_iter(rows.iter().map(|it| it.timestamp.and_then(micros)));
     let mut columns: Vec<(String, ArrayRef)> = vec![
         (BLOCK_NUMBER.into(), Arc::new(numbers)),
-        ("block_time".into(), Arc::new(times.with_timezone("UTC"))),
+        (BLOCK_TIME.into(), Arc::new(times.with_timezone("UTC"))),
     ];
     for (at, column) in table.columns.iter().enumerate() {
-        let (name, cells) = (column.name.clone(), rows.iter().map(|row| &row.2.cells[at]));
+        let (name, cells) = (column.name.clone(), rows.iter().map(|it| &it.row.cells[at]));
         let integers =
             cells.clone().map(|it| if let Cell::Integer(it) = it { Some(*it) } else { None });
         match column.kind {

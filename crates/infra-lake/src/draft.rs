@@ -4,7 +4,7 @@ use std::{fs::File, io::Seek, sync::Arc};
 
 use async_trait::async_trait;
 use parquet::{arrow::ArrowWriter, errors::ParquetError};
-use prism_domain::internal::{Cell, DatedRow, Draft, Flaw, LakeError, LakeFile, Table};
+use prism_domain::internal::{DatedRow, Draft, Flaw, LakeError, LakeFile, Table};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::{
@@ -88,7 +88,7 @@ impl ParquetDraft {
 impl Draft for ParquetDraft {
     async fn append(&mut self, rows: Vec<DatedRow>) -> Result<(), LakeError> {
         for row in rows {
-            self.weight += row.2.cells.iter().map(Cell::weight).sum::<usize>();
+            self.weight += row.weight();
             self.rows.push(row);
             if self.weight >= BATCH_BYTES {
                 self.stage = Stage::Encoding(spawn_blocking(self.next_batch().await?));

@@ -13,9 +13,10 @@ use arrow_array::{
 };
 use arrow_schema::DataType;
 use parquet::{arrow::arrow_reader::ParquetRecordBatchReader, errors::ParquetError};
-use prism_domain::{BlockHash, BlockNumber, BlockRef, internal::Flaw};
-
-use crate::columns::BLOCK_NUMBER;
+use prism_domain::{
+    BlockHash, BlockNumber, BlockRef,
+    internal::{BLOCK_NUMBER, Flaw},
+};
 
 /// Few, since a row may be large.
 const BATCH_ROWS: usize = 256;

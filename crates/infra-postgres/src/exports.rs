@@ -7,8 +7,7 @@ use futures_util::TryStreamExt;
 use prism_domain::{
     BlockNumber, ChainId, Name, Position, ReorgSource,
     internal::{
-        BlockSet, Cell, Draft, ExportError, ExportPlan, ExportState, ExportStatus, Exports, Ledger,
-        Table,
+        BlockSet, Draft, ExportError, ExportPlan, ExportState, ExportStatus, Exports, Ledger, Table,
     },
     ports::StoreError,
 };
@@ -138,7 +137,7 @@ impl Exports for PgExports {
         let (mut rows, mut page, mut weight) = (select.fetch(&mut *tx), Vec::new(), 0);
         while let Some(row) = rows.try_next().await.map_err(|error| failed(error.into()))? {
             let row = decode(table, &row).map_err(failed)?;
-            weight += row.2.cells.iter().map(Cell::weight).sum::<usize>();
+            weight += row.weight();
             page.push(row);
             if weight >= PAGE_BYTES {
                 draft.append(std::mem::take(&mut page)).await?;

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The columns that every table has, with their types as `format_type` spells them.
-pub(crate) const SHARED_COLUMNS: [(&str, &str); 3] = [
+const SHARED_COLUMNS: [(&str, &str); 3] = [
     ("chain_id", "bigint"),
     ("block_number", "bigint"),
     ("block_time", "timestamp with time zone"),
@@ -37,6 +37,12 @@ pub(crate) fn sql_type(kind: ColumnType) -> &'static str {
         ColumnType::Text => "text",
         ColumnType::Json => "jsonb",
     }
+}
+
+/// The name and type of each column, the shared ones first.
+pub(crate) fn sql_columns(table: &Table) -> impl Iterator<Item = (&str, &str)> {
+    let own = table.columns.iter().map(|column| (&*column.name, sql_type(column.kind)));
+    SHARED_COLUMNS.into_iter().chain(own)
 }
 
 /// What to select for [`decode`], as SQL about the table `t`. `unread` is as in a search.
@@ -78,7 +84,11 @@ pub(crate) fn decode(table: &Arc<Table>, row: &PgRow) -> Result<DatedRow> {
     // prism writes whole seconds, so any other time must equal no block's.
     let time = row.try_get::<Option<f64>, _>(1)?.filter(|seconds| seconds.fract() == 0.0);
     let cells = cells.collect::<Result<_>>()?;
-    Ok((row.read_at(0)?, time.map(|it| it as u64), Row { table: table.clone(), cells }))
+    Ok(DatedRow {
+        block_number: row.read_at(0)?,
+        timestamp: time.map(|it| it as u64),
+        row: Row { table: table.clone(), cells },
+    })
 }
 
 /// Those of `tables` that may have a row in `block` or above. The others needn't even be locked.
@@ -128,9 +138,7 @@ impl Database {
 
     pub(crate) async fn copy_into<'t>(&self, tx: &'t mut Tx, table: &Table) -> Result<Copy<'t>> {
         // A column that a reindex added comes last, wherever the event has it.
-        let own = table.columns.iter().map(|column| quoted(&column.name));
-        let columns = SHARED_COLUMNS.map(|(name, _)| name.to_owned()).into_iter().chain(own);
-        let columns = columns.collect::<Vec<_>>().join(", ");
+        let columns = Vec::from_iter(sql_columns(table).map(|(name, _)| quoted(name))).join(", ");
         Copy::start(tx, &format!("{} ({columns})", self.sql_name(table))).await
     }
 

@@ -3,6 +3,7 @@ use std::collections::BTreeSet;
 use async_trait::async_trait;
 use prism_domain::{
     Address, B256, BlockRef, LogFilter, SecretUrl,
+    internal::MAX_FILTER_ADDRESSES,
     ports::{Signal, SignalError, SignalSource},
 };
 use prism_subscription::{Subscription, listen};
@@ -10,9 +11,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::wire::Quantity;
-
-/// What geth takes in a filter.
-const MOST_ADDRESSES: usize = 1_000;
 
 /// New heads and removed logs, from `eth_subscribe` on a WebSocket.
 pub struct WsSignals {
@@ -43,7 +41,7 @@ impl WsSignals {
         for filter in self.filters.iter().filter(is_plain) {
             match filter.emitters() {
                 None => anyones_topics.extend(&filter.topics),
-                Some(more) if addresses.len() + more.len() <= MOST_ADDRESSES => {
+                Some(more) if addresses.len() + more.len() <= MAX_FILTER_ADDRESSES => {
                     addresses.extend(more);
                     their_topics.extend(&filter.topics);
                 }

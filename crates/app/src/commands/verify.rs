@@ -171,7 +171,7 @@ fn print(network: &StoredNetwork, findings: &Findings, terminal: &Terminal) {
     let first_in = |wanted: fn(&String) -> bool| {
         findings.iter().find(|(_, tables)| tables.iter().any(wanted)).map(|(block, _)| *block)
     };
-    if let Some(block) = first_in(|table| table != "accounts" && !table.starts_with("events.")) {
+    if let Some(block) = first_in(|table| table != ACCOUNTS && !table.starts_with("events.")) {
         terminal.say(format_args!(
             "{name}: to index blocks again, run `prism rollback --network {name} --to {}`",
             block.saturating_sub(1)

@@ -11,15 +11,16 @@ use alloy_json_abi::Event;
 use prism_domain::{
     Address, Name,
     internal::{
-        ColumnType, ConfiguredStart, Contract, Definition, DefinitionError, Emitters, Factory,
-        SafeDistance,
+        ColumnType, Contract, Definition, DefinitionError, Emitters, Factory, SafeDistance,
     },
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Invalid, Network, abi, find_network,
+    Invalid, Network, abi,
+    choices::NO_CHOICE,
+    find_network,
     values::{BadValue, Number, Parsed, WrittenAddress, present},
 };
 
@@ -131,10 +132,7 @@ impl ContractSection {
             self.abi.as_ref().map(|files| abi::read(files, folder, &self.name.0)).transpose()?;
         let (choices, types) = abi::choose(known.as_deref(), self.events.as_deref())?;
         if let Some((name, _)) = self.filter.args.iter().find(|(_, values)| values.is_empty()) {
-            return Err(Invalid::new(
-                &format!("filter.args.{name}"),
-                "an empty list would match nothing",
-            ));
+            return Err(Invalid::new(&format!("filter.args.{name}"), NO_CHOICE));
         }
         let common = Definition {
             other_topics: abi::lookalikes(known.as_deref().unwrap_or_default(), &choices),
@@ -222,10 +220,7 @@ impl ContractSection {
                 "it is above the network's `end_block`",
             ));
         }
-        let first = start.or(match network.start_block {
-            ConfiguredStart::At(block) => Some(block),
-            ConfiguredStart::Latest => None,
-        });
+        let first = start.or(network.start_block.number());
         if let Some((first, last)) = first.zip(end).filter(|(first, last)| last < first) {
             let why = format!("the last block, {last}, is below the first, {first}");
             return Err(Invalid::new(&format!("{prefix}end_block"), why));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{BUILT_IN, Emit, Origin, Source, Table};
+use super::{BUILT_IN, DatedRow, Emit, Origin, Row, Source, Table};
 use crate::{Block, BlockRows, IndexSettings, U256};
 
 /// The entry of `index` for the one table whose rows belong to no block.
@@ -104,6 +104,17 @@ impl IndexSettings {
             Source::Log(make) => block.logs.iter().for_each(|log| make(log, emit)),
             Source::Transfer(make) => block.transfers.iter().for_each(|it| make(it, emit)),
         }
+    }
+
+    /// The rows that `block` has in `table`, as the store would give them back.
+    pub fn dated_rows(&self, table: &Arc<Table>, block: &BlockRows) -> Vec<DatedRow> {
+        let (block_number, timestamp) = (block.header.number, block.header.timestamp);
+        let mut rows = Vec::new();
+        self.rows(table, block, &mut |cells| {
+            let row = Row { table: table.clone(), cells: cells.to_vec() };
+            rows.push(DatedRow { block_number, timestamp, row });
+        });
+        rows
     }
 
     /// How many rows `block` has in `table`.

@@ -24,8 +24,9 @@ pub(crate) use column::log_place;
 pub use column::{Column, ColumnType, Role};
 pub use raw_logs::RAW_LOGS;
 pub(crate) use raw_logs::raw_log;
-pub use row::{Row, TableBlock};
+pub use row::{DatedRow, Row, TableBlock};
 pub use summaries::{ACCOUNTS_TABLE, TOKENS};
+pub use token_transfers::{SYSTEM_ADDRESS, TRANSFER_TOPIC};
 
 use crate::{Header, IndexSettings, Log, Name, NativeTransfer, Transaction};
 
@@ -145,6 +146,20 @@ impl Table {
     /// The contract whose event it holds.
     pub fn contract(&self) -> Option<&Name> {
         if let Origin::Event { contract, .. } = &self.origin { Some(contract) } else { None }
+    }
+
+    /// The schema that users know it by, unless it is in prism's own.
+    pub fn schema(&self) -> Option<&'static str> {
+        match self.origin {
+            Origin::Event { .. } => Some("events"),
+            Origin::Derived { .. } => Some("derived"),
+            Origin::BuiltIn { .. } | Origin::RawLogs | Origin::Summary { .. } => None,
+        }
+    }
+
+    /// Its name, after its [schema](Self::schema) if it has one.
+    pub fn qualified_name(&self) -> String {
+        self.schema().map_or_else(|| self.name.clone(), |schema| format!("{schema}.{}", self.name))
     }
 
     /// Its column with this role, and that column's position.

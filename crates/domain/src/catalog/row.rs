@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 use super::{Cell, Origin, Role, Table, column::LOG_INDEX};
-use crate::{BlockRef, ChainId};
+use crate::{BlockNumber, BlockRef, ChainId};
 
 /// A row, without the columns that its whole block shares.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,6 +14,24 @@ pub struct Row {
     pub table: Arc<Table>,
     /// A value for each of the table's columns.
     pub cells: Vec<Cell>,
+}
+
+/// A row, with its block's number and time.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DatedRow {
+    /// 0 in a table without blocks.
+    pub block_number: BlockNumber,
+    /// The block's time, in seconds since 1970.
+    pub timestamp: Option<u64>,
+    /// Its other columns.
+    pub row: Row,
+}
+
+impl DatedRow {
+    /// The [weight](Cell::weight) of all its cells.
+    pub fn weight(&self) -> usize {
+        self.row.cells.iter().map(Cell::weight).sum()
+    }
 }
 
 /// What one block holds in some tables.

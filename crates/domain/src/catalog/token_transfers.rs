@@ -9,14 +9,15 @@ use crate::{
 };
 
 /// `Transfer(address,address,uint256)`, shared by ERC-20 and ERC-721.
-const TRANSFER: B256 = b256!("ddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef");
+pub const TRANSFER_TOPIC: B256 =
+    b256!("ddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef");
 /// `TransferSingle(address,address,address,uint256,uint256)`.
 const SINGLE: B256 = b256!("c3d58168c5ae7397731d063d5bbf3d657854427343f4c083240f7aacaa2d0f62");
 /// `TransferBatch(address,address,address,uint256[],uint256[])`.
 const BATCH: B256 = b256!("4a39dc06d4c0dbc64b70af90fd698a233a518aa5d07e595d983b8c0526c8f7fb");
 
 /// Under EIP-7708 this address logs a `Transfer` for each movement of ether, which is no token.
-const SYSTEM: Address = address!("fffffffffffffffffffffffffffffffffffffffe");
+pub const SYSTEM_ADDRESS: Address = address!("fffffffffffffffffffffffffffffffffffffffe");
 
 pub(super) fn table() -> Table {
     use ColumnType::{Address, Integer, Numeric, Text};
@@ -37,7 +38,7 @@ pub(super) fn table() -> Table {
 /// A log of any other shape than the standards' is no transfer.
 fn rows(log: &Log, emit: Emit) {
     let Log { tx_index, tx_hash, log_index, address: token, .. } = *log;
-    if token == SYSTEM {
+    if token == SYSTEM_ADDRESS {
         return;
     }
     let mut push = |standard: &'static str, from, to, at: u32, id: Option<U256>, amount: U256| {
@@ -46,10 +47,10 @@ fn rows(log: &Log, emit: Emit) {
     };
     let data: &[u8] = &log.data;
     match *log.topics {
-        [TRANSFER, from, to] if data.len() == WORD => {
+        [TRANSFER_TOPIC, from, to] if data.len() == WORD => {
             push("erc20", from, to, 0, None, U256::from_be_slice(data));
         }
-        [TRANSFER, from, to, id] if data.is_empty() => {
+        [TRANSFER_TOPIC, from, to, id] if data.is_empty() => {
             push("erc721", from, to, 0, Some(id.into()), U256::from(1));
         }
         [SINGLE, _operator, from, to] if data.len() == 2 * WORD => {

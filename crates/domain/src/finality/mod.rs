@@ -28,8 +28,7 @@ const RECENT: u64 = 256;
 /// The blocks below the network's start that aren't final. No stored hash vouches for one, so it
 /// has to be an ancestor of the first stored block.
 pub fn unanchored(position: &Position) -> Range<BlockNumber> {
-    let first_unfinal = position.finalized.map_or(0, |block| block + 1);
-    first_unfinal.max(position.start_block.saturating_sub(LONGEST_FINALITY_LAG))
+    position.first_unfinal().max(position.start_block.saturating_sub(LONGEST_FINALITY_LAG))
         ..position.start_block
 }
 

@@ -53,7 +53,7 @@ impl Extent {
     /// One for each table that is followed.
     pub fn all(coverage: &Coverage, size: BlocksPerFile) -> Vec<Self> {
         let (spec, position) = (&coverage.network.spec, &coverage.network.position);
-        let final_end = position.finalized.map_or(0, |it| it + 1).min(position.next_block());
+        let final_end = position.first_unfinal().min(position.next_block());
         let followed = Vec::from_iter(Checkpoint::followed(&coverage.checkpoints));
         let contracts = Vec::from_iter(followed.iter().map(|it| it.0.clone()));
         let extent = |(table, files): (Arc<Table>, Range<BlockNumber>)| {

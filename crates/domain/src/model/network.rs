@@ -113,6 +113,31 @@ impl Position {
         self.tip.map_or(self.start_block, |tip| tip.number + 1)
     }
 
+    /// The first block that isn't final.
+    #[doc(hidden)]
+    pub fn first_unfinal(&self) -> BlockNumber {
+        self.finalized.map_or(0, |block| block + 1)
+    }
+
+    /// Whether `block` is final.
+    #[doc(hidden)]
+    pub fn is_final(&self, block: BlockNumber) -> bool {
+        Some(block) <= self.finalized
+    }
+
+    /// The number of blocks from `block` to the tip. It doesn't count to the node's head, since only
+    /// the tip is known to descend from `block`.
+    #[doc(hidden)]
+    pub fn confirmations(&self, block: BlockNumber) -> u64 {
+        self.next_block().saturating_sub(block)
+    }
+
+    /// How many of the node's blocks have yet to be stored, once its head is known.
+    #[doc(hidden)]
+    pub fn lag(&self) -> Option<u64> {
+        Some((self.head? + 1).saturating_sub(self.next_block()))
+    }
+
     /// Whether the built-in tables have lost blocks to pruning, and not only contracts.
     #[doc(hidden)]
     pub fn has_pruned_blocks(&self) -> bool {

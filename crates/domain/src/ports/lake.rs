@@ -2,10 +2,10 @@ use std::{ops::Range, sync::Arc};
 
 use async_trait::async_trait;
 
-use super::{SourceError, StoreError, network::DatedRow};
+use super::{SourceError, StoreError};
 use crate::{
-    BlockHash, BlockNumber, BlockRef, BlockSet, BlocksPerFile, ExportPlan, ExportState, LakeFile,
-    LakeFolder, Name, Position, Table,
+    BlockHash, BlockNumber, BlockRef, BlockSet, BlocksPerFile, DatedRow, ExportPlan, ExportState,
+    LakeFile, LakeFolder, Name, Position, Table,
 };
 
 /// A lake could not do what was asked. No text in it holds a secret.

@@ -7,8 +7,8 @@ use super::{
     history::HistoryWriter, lake::Exports, pruner::Pruner, token::TokenRegistry,
 };
 use crate::{
-    BlockNumber, BlockRef, ChainId, Condition, ContractBatch, Epoch, Header, IndexSettings, Name,
-    NetworkStatus, Registration, Reorg, Row, Segment, StoredNetwork, Table,
+    BlockNumber, BlockRef, ChainId, Condition, ContractBatch, DatedRow, Epoch, Header,
+    IndexSettings, Name, NetworkStatus, Registration, Reorg, Segment, StoredNetwork, Table,
 };
 
 /// One network's ports, for wiring. Each user takes those that it needs.
@@ -89,9 +89,6 @@ pub trait ReorgLog: Send + Sync {
     /// Records that the callbacks have run for every reorg up to `epoch`.
     async fn settle(&self, epoch: Epoch) -> Result<(), StoreError>;
 }
-
-/// A row, with its block's number and time.
-pub type DatedRow = (BlockNumber, Option<u64>, Row);
 
 /// Reads one network's rows back, to compare them with the chain.
 #[async_trait]

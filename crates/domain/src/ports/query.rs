@@ -3,9 +3,9 @@ use std::{ops::RangeInclusive, sync::Arc};
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::{StoreError, network::DatedRow};
+use super::StoreError;
 use crate::{
-    Address, BlockHash, BlockNumber, ChainId, Epoch, Name, Place, ReorgSummary, Search,
+    Address, BlockHash, BlockNumber, ChainId, DatedRow, Epoch, Name, Place, ReorgSummary, Search,
     StoredNetwork, StoredToken, Table, TxHash,
 };
 

@@ -50,7 +50,7 @@ impl Subscription {
         let mut starts = Vec::from_iter(has_blocks.then_some(position.history_from));
         let mut end = position.next_block();
         if self.delivery == Delivery::Finalized {
-            end = end.min(position.finalized.map_or(0, |block| block + 1));
+            end = end.min(position.first_unfinal());
         }
 
         let mut contracts = BTreeSet::from_iter(self.tables.iter().filter_map(|it| it.contract()));

@@ -7,7 +7,7 @@ use prism_domain::{
     internal::{
         BatchPart, BlockNeeds, Children, Contract, ContractBatch, DatedRow, Draft, ExportError,
         FinalChain, GapId, GapPart, IndexSettings, Lack, Lake, LakeError, LakeFolder, Origin,
-        RAW_LOGS, Row, Table, TableBlock, first_to_confirm,
+        RAW_LOGS, Table, TableBlock, first_to_confirm,
     },
     ports::{ChainSource, SourceError, SourceFault},
 };
@@ -207,12 +207,7 @@ impl ChainFiles {
             }
             for table in index.tables() {
                 let Some(draft) = drafts.get_mut(&table.name) else { continue };
-                let mut rows = Vec::new();
-                index.rows(table, &block, &mut |cells| {
-                    let row = Row { table: table.clone(), cells: cells.to_vec() };
-                    rows.push((number, block.header.timestamp, row));
-                });
-                draft.append(rows).await?;
+                draft.append(index.dated_rows(table, &block)).await?;
             }
             batch.add_whole(&block);
             let raw = append_events(drafts, std::mem::take(&mut batch.blocks)).await?;
@@ -300,7 +295,11 @@ async fn append_events(
     for TableBlock { id, timestamp, rows } in blocks {
         for row in rows {
             let name = row.table.lake_name().into_owned();
-            tables.entry(name).or_default().push((id.number, timestamp, row));
+            tables.entry(name).or_default().push(DatedRow {
+                block_number: id.number,
+                timestamp,
+                row,
+            });
         }
     }
     let raw = tables.remove(&RAW_LOGS.name).unwrap_or_default();
@@ -314,8 +313,8 @@ async fn append_events(
 
 async fn append_raw(drafts: &mut Drafts, mut rows: Vec<DatedRow>) -> Result<(), LakeError> {
     let Some(draft) = drafts.get_mut(&RAW_LOGS.name) else { return Ok(()) };
-    rows.sort_by_cached_key(|(block, _, row)| {
-        (*block, row.moment(), row.fields()["contract"].to_string())
+    rows.sort_by_cached_key(|DatedRow { block_number, row, .. }| {
+        (*block_number, row.moment(), row.fields()["contract"].to_string())
     });
     draft.append(rows).await
 }

@@ -98,8 +98,7 @@ impl Relay {
                 let (composer, mut reached) = (Composer { scope, ..composer }, owed.start);
                 let outcome = self.forward(&composer, &blocks, next_block, &mut reached).await;
                 if reached > owed.start || outcome.is_ok() {
-                    let final_end = position.finalized.map_or(0, |block| block + 1);
-                    let announced = reached.min(cursor.next_final).min(final_end);
+                    let announced = reached.min(cursor.next_final).min(position.first_unfinal());
                     self.announce_again(&composer, &blocks, announced).await?;
                     let left = reached..owed.end;
                     match cause {

@@ -15,11 +15,12 @@ use crate::{Api, cursor};
 /// A row's key in the table that it leads to.
 pub(super) type Key = Vec<String>;
 
-/// The key that `row` has for `relation`, whose own part is in the column at `position`.
-pub(super) fn key_in(relation: Relation, position: Option<usize>, row: &DatedRow) -> Option<Key> {
-    let mut key = Vec::from_iter((relation != Relation::Token).then(|| row.0.to_string()));
+/// The key that `dated` has for `relation`, whose own part is in the column at `position`.
+pub(super) fn key_in(relation: Relation, position: Option<usize>, dated: &DatedRow) -> Option<Key> {
+    let mut key =
+        Vec::from_iter((relation != Relation::Token).then(|| dated.block_number.to_string()));
     if let Some(position) = position {
-        let value = Some(row.2.cells[position].to_json()).filter(|it| !it.is_null())?;
+        let value = Some(dated.row.cells[position].to_json()).filter(|it| !it.is_null())?;
         key.push(value.as_str().map_or_else(|| value.to_string(), str::to_owned));
     }
     Some(key)

@@ -94,15 +94,14 @@ fn relations(table: &Table) -> Vec<(&'static str, Meaning)> {
 
 impl Entity {
     fn new(table: &Arc<Table>, roots: &mut Names, types: &mut Names, shown: &[Arc<Table>]) -> Self {
-        let (schema, singular) = match table.origin {
-            Origin::BuiltIn { kind, .. } => ("", Some(kind)),
-            Origin::RawLogs | Origin::Summary { .. } => ("", table.name.strip_suffix('s')),
-            Origin::Event { .. } => ("events", None),
-            Origin::Derived { .. } => ("derived", None),
+        let singular = match table.origin {
+            Origin::BuiltIn { kind, .. } => Some(kind),
+            Origin::RawLogs | Origin::Summary { .. } => table.name.strip_suffix('s'),
+            Origin::Event { .. } | Origin::Derived { .. } => None,
         };
         let mut field = lower_camel(&table.name);
         if roots.has(&field) {
-            field = lower_camel(&format!("{schema}_{}", table.name));
+            field = lower_camel(&format!("{}_{}", table.schema().unwrap_or_default(), table.name));
         }
         let field = roots.claim(field);
         let row_type = types.claim(capitalized(&singular.map_or(field.clone(), lower_camel)));

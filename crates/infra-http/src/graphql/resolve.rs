@@ -156,17 +156,16 @@ impl ObjectValue for RowValue<'_> {
     }
 
     fn resolve_field<'a>(&'a self, info: &'a ResolveInfo<'a>) -> Resolved<'a> {
-        let (PageValue { page, model, spent }, (block, time, row)) = (self.of, self.row);
+        let PageValue { page, model, spent } = self.of;
+        let DatedRow { block_number, timestamp, row } = self.row;
         let meaning = self.entity.meaning(info.field_name());
         let position = &page.network.position;
         Ok(match meaning.ok_or_else(|| self.unknown_field_error(info))? {
             Meaning::ChainId => ResolvedValue::leaf(page.network.spec.chain_id.0),
-            Meaning::BlockNumber => ResolvedValue::leaf(*block),
-            Meaning::BlockTime => leaf(format_time(*time)),
-            Meaning::Finalized => ResolvedValue::leaf(Some(*block) <= position.finalized),
-            Meaning::Confirmations => {
-                ResolvedValue::leaf(position.next_block().saturating_sub(*block))
-            }
+            Meaning::BlockNumber => ResolvedValue::leaf(*block_number),
+            Meaning::BlockTime => leaf(format_time(*timestamp)),
+            Meaning::Finalized => ResolvedValue::leaf(position.is_final(*block_number)),
+            Meaning::Confirmations => ResolvedValue::leaf(position.confirmations(*block_number)),
             Meaning::Column(at) => {
                 spent.give(row.cells[at].weight(), || row.cells[at].to_json().into())
             }

@@ -1,6 +1,6 @@
 //! The schema, in GraphQL's own language.
 
-use prism_domain::internal::{ColumnType, Origin};
+use prism_domain::internal::ColumnType;
 
 use super::model::{Entity, Meaning, Model};
 use crate::params::Limit;
@@ -62,12 +62,7 @@ fn types_of(model: &Model, entity: &Entity) -> String {
 
 fn root_field(entity: &Entity, has_one_network: bool) -> String {
     let Entity { table, field, page_type, filter_type, order_type, .. } = entity;
-    let schema = match table.origin {
-        Origin::Event { .. } => "events.",
-        Origin::Derived { .. } => "derived.",
-        _ => "",
-    };
-    let description = serde_json::json!(format!("Rows of {schema}{}.", table.name));
+    let description = serde_json::json!(format!("Rows of {}.", table.qualified_name()));
     let network = if has_one_network { "String" } else { "String!" };
     let is_sortable = entity.fields.iter().any(|(_, it)| entity.comparable(*it).is_some());
     let order = if is_sortable { format!("orderBy: [{order_type}!]") } else { String::new() };

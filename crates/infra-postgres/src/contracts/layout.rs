@@ -7,15 +7,9 @@ use prism_domain::internal::Table;
 use super::indexes::{index_name, index_names};
 use crate::{
     Database,
-    rows::{SHARED_COLUMNS, sql_type},
+    rows::sql_columns,
     sql::{ReadColumn, Result, Tx, query, quoted},
 };
-
-/// Each column's name and type.
-fn columns(event: &Table) -> impl Iterator<Item = (&str, &str)> {
-    let own = event.columns.iter().map(|column| (&*column.name, sql_type(column.kind)));
-    SHARED_COLUMNS.into_iter().chain(own)
-}
 
 fn declaration(event: &Table, (name, sql_type): (&str, &str)) -> String {
     let is_nullable = event.columns.iter().any(|it| it.name == name && it.is_nullable);
@@ -55,8 +49,9 @@ impl StoredTable {
     }
 
     pub(super) fn has_columns_of(&self, event: &Table) -> bool {
-        columns(event).count() == self.columns.len()
-            && columns(event).all(|wanted| self.columns.iter().any(|it| (&*it.0, &*it.1) == wanted))
+        sql_columns(event).count() == self.columns.len()
+            && sql_columns(event)
+                .all(|wanted| self.columns.iter().any(|it| (&*it.0, &*it.1) == wanted))
     }
 
     /// The look-up indexes that prism may have built.
@@ -104,7 +99,7 @@ impl Changes {
         self.statements.push(format!(
             "CREATE TABLE {} ({}, CONSTRAINT {} PRIMARY KEY (chain_id, {}))",
             database.sql_name(event),
-            columns(event).map(|it| declaration(event, it)).collect::<Vec<_>>().join(", "),
+            sql_columns(event).map(|it| declaration(event, it)).collect::<Vec<_>>().join(", "),
             quoted(&index_name(&event.name, "")),
             event.key().join(", "),
         ));
@@ -132,7 +127,7 @@ impl Changes {
         self.statements.push(format!("TRUNCATE {sql}"));
 
         for (name, stored_type) in &table.columns {
-            let (column, wanted) = (quoted(name), columns(event).find(|(it, _)| it == name));
+            let (column, wanted) = (quoted(name), sql_columns(event).find(|(it, _)| it == name));
             if wanted.is_some_and(|(_, sql_type)| sql_type == stored_type) {
                 continue;
             }
@@ -148,7 +143,7 @@ impl Changes {
             self.note(dependents, &format!("the column {column} of {sql}, which would {fate}"));
             self.statements.push(format!("ALTER TABLE {sql} {change}"));
         }
-        for column in columns(event) {
+        for column in sql_columns(event) {
             if !table.columns.iter().any(|(name, _)| name == column.0) {
                 self.statements
                     .push(format!("ALTER TABLE {sql} ADD {}", declaration(event, column)));

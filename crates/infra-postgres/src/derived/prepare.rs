@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     Database,
-    rows::{SHARED_COLUMNS, sql_type},
+    rows::sql_columns,
     sql::{Error, ReadColumn, Result, Tx, is_passing, query, quoted},
 };
 
@@ -111,13 +111,7 @@ impl Database {
         catalog: &[Arc<Table>],
     ) -> Result<()> {
         let columns = |table: &Table| {
-            let own = table.columns.iter().map(|it| (&*it.name, sql_type(it.kind)));
-            list(
-                SHARED_COLUMNS
-                    .into_iter()
-                    .chain(own)
-                    .map(|(name, sql_type)| format!("{} {sql_type}", quoted(name))),
-            )
+            list(sql_columns(table).map(|(name, sql_type)| format!("{} {sql_type}", quoted(name))))
         };
         let text = spec.query.to_lowercase();
         let is_named = |table: &&Arc<Table>| text.contains(&table.name);

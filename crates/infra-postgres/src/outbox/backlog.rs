@@ -80,7 +80,7 @@ impl Pages<'_> {
         let rows = self.database.read_rows(tx, self.chain_id, tables, &inclusive);
         rows.await?
             .into_iter()
-            .for_each(|(block, _, row)| blocks.entry(block).or_default().push(row));
+            .for_each(|it| blocks.entry(it.block_number).or_default().push(it.row));
         if blocks.is_empty() {
             return Ok(Vec::new());
         }

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use prism_domain::{
     ChainId,
-    internal::{Cell, DatedRow, Found, Place, Search, Snapshot, StoredNetwork, Table},
+    internal::{DatedRow, Found, Place, Search, Snapshot, StoredNetwork, Table},
     ports::StoreError,
 };
 use sqlx::{Row as _, postgres::PgRow};
@@ -50,7 +50,7 @@ impl PgSnapshot {
         while let Some(row) = rows.try_next().await? {
             let (dated, place) = decode(&row)?;
             if let Some(most) = self.most_weight {
-                self.weight += dated.2.cells.iter().map(Cell::weight).sum::<usize>();
+                self.weight += dated.weight();
                 self.weight += place.iter().flatten().map(String::len).sum::<usize>();
                 if self.weight > most {
                     let why = format!("the rows take over {} MiB; ask for fewer", most >> 20);
@@ -83,7 +83,9 @@ impl PgSnapshot {
         let look_ups = self.look_ups(chain_id, search, writer()).await?;
         let select = writer().search(search, &look_ups, &outputs)?;
         let read = |row: &PgRow| match &layout {
-            Some(layout) => Ok((0, None, layout.decode(table, row)?)),
+            Some(layout) => {
+                Ok(DatedRow { block_number: 0, timestamp: None, row: layout.decode(table, row)? })
+            }
             None => decode(table, row),
         };
         let mut rows =

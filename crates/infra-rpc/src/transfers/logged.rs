@@ -1,17 +1,18 @@
 //! Movements from the logs that EIP-7708 has the chain emit for them.
 
-use alloy_primitives::{address, b256};
-use prism_domain::{Address, B256, Block, Log, U256, internal::TransferCause};
+use prism_domain::{
+    Address, Block, Log, U256,
+    internal::{SYSTEM_ADDRESS, TRANSFER_TOPIC, TransferCause},
+};
 
 use super::{Movement, Movements};
 use crate::integrity::Body;
 
-pub(super) const SYSTEM: Address = address!("fffffffffffffffffffffffffffffffffffffffe");
-const TRANSFER: B256 = b256!("ddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef");
-
 /// A log doesn't say whether a contract called, created or destroyed itself.
 fn movement(log: &Log) -> Option<Movement> {
-    let (SYSTEM, &[TRANSFER, from, to]) = (log.address, &*log.topics) else { return None };
+    let (SYSTEM_ADDRESS, &[TRANSFER_TOPIC, from, to]) = (log.address, &*log.topics) else {
+        return None;
+    };
     let value = U256::try_from_be_slice(&log.data)?;
     let from = Some(Address::from_word(from)).filter(|from| !from.is_zero());
     let cause = from.map_or(TransferCause::Mint, |_| TransferCause::Call);

@@ -1,9 +1,13 @@
 //! Movements from a block's trace, once that is known to be the block's own.
 
 use alloy_primitives::map::{AddressHashSet, B256Map};
-use prism_domain::{Address, Block, Log, Transaction, internal::TransferCause, ports::SourceFault};
+use prism_domain::{
+    Address, Block, Log, Transaction,
+    internal::{SYSTEM_ADDRESS, TransferCause},
+    ports::SourceFault,
+};
 
-use super::{Movement, Movements, NITRO_RETRYABLE, OP_DEPOSIT, logged::SYSTEM};
+use super::{Movement, Movements, NITRO_RETRYABLE, OP_DEPOSIT};
 use crate::{
     Check,
     integrity::{Body, Rules},
@@ -99,7 +103,7 @@ fn follow(
     }
     let mut moved = Vec::from_iter(own_value(tx, Some(root)));
     let mut accounts = descend(root, inner, &mut moved)?;
-    accounts.insert(SYSTEM);
+    accounts.insert(SYSTEM_ADDRESS);
     // Elsewhere, the chain may emit logs of its own.
     match logs.iter().find(|log| rules.quirks.transactions_only && !accounts.contains(&log.address))
     {
