@@ -85,14 +85,19 @@ impl Storage {
         Ok(storage)
     }
 
+    /// The configured database's URL, or else that of the private server, which it starts.
+    pub(crate) async fn locate(
+        config: &Config,
+    ) -> Result<(SecretUrl, Option<PrivateServer>), Error> {
+        if let Some(url) = &config.database_url {
+            return Ok((url.clone(), None));
+        }
+        let server = PrivateServer::start(&config.folder.join(PRIVATE_HOME)).await?;
+        Ok((server.url().clone(), Some(server)))
+    }
+
     async fn connect(config: &Config) -> Result<Self, Error> {
-        let (url, private) = match &config.database_url {
-            Some(url) => (url.clone(), None),
-            None => {
-                let server = PrivateServer::start(&config.folder.join(PRIVATE_HOME)).await?;
-                (server.url().clone(), Some(server))
-            }
-        };
+        let (url, private) = Self::locate(config).await?;
         let connect = || Database::connect(&url, &config.schema);
         Ok(Self { database: retry(Some(CONNECT_PATIENCE), connect).await?, private })
     }

@@ -20,6 +20,7 @@ mod progress;
 mod relay;
 mod retention;
 mod settings;
+mod waiting;
 
 pub use self::{
     audit::{Audit, Findings},

@@ -11,7 +11,7 @@ use crate::{
     cursor,
     error::ApiError,
     handlers::{Answer, Shared, open},
-    params::{Limit, Params},
+    params::Params,
 };
 
 const OWN_PARAMETERS: [&str; 3] = ["limit", "cursor", "sort"];
@@ -41,7 +41,7 @@ pub(crate) async fn list(State(api): Shared, mut params: Params) -> Answer {
     let way = if sorting.is_descending { Direction::Descending } else { Direction::Ascending };
     let mut search = Search {
         order: sorting.columns.into_iter().map(|column| (column, way)).collect(),
-        limit: params.take("limit")?.map_or(Limit::DEFAULT, |Limit(limit)| limit),
+        limit: params.limit()?,
         ..Search::new(table.clone(), Predicate::All(tests))
     };
     if let Some(text) = params.take::<String>("cursor")? {

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use crate::{
     Api,
     error::ApiError,
-    params::{Limit, Params, RowKey},
+    params::{Params, RowKey},
 };
 
 /// The most hashes in each list of a reorg. The table has them all.
@@ -144,7 +144,7 @@ fn row(chain_id: ChainId, position: &Position, dated: DatedRow) -> Value {
 }
 
 fn paging(params: &mut Params) -> Result<(u64, Option<RowKey>, RangeInclusive<u64>), ApiError> {
-    let limit = params.take("limit")?.map_or(Limit::DEFAULT, |Limit(limit)| limit);
+    let limit = params.limit()?;
     let blocks =
         params.take("from_block")?.unwrap_or(0)..=params.take("to_block")?.unwrap_or(u64::MAX);
     Ok((limit, params.take("cursor")?, blocks))

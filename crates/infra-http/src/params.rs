@@ -117,6 +117,11 @@ impl Params {
         self.query.remove(name).map(|text| read(name, &text)).transpose()
     }
 
+    /// Takes `limit`, or gives its default.
+    pub(crate) fn limit(&mut self) -> Result<u64, ApiError> {
+        Ok(self.take("limit")?.map_or(Limit::DEFAULT, |Limit(limit)| limit))
+    }
+
     /// One that has not been taken.
     pub(crate) fn any_other(&self) -> Option<&String> {
         self.query.keys().next()

@@ -11,7 +11,7 @@ use crate::{
     Api,
     error::ApiError,
     handlers::{Answer, Shared, network, page, require},
-    params::{Limit, Params, TokenKey},
+    params::{Params, TokenKey},
 };
 
 async fn find(
@@ -30,7 +30,7 @@ fn spell(chain_id: ChainId, StoredToken { address, first_block, token }: StoredT
 }
 
 pub(crate) async fn list(State(api): Shared, mut params: Params) -> Answer {
-    let limit = params.take("limit")?.map_or(Limit::DEFAULT, |Limit(limit)| limit);
+    let limit = params.limit()?;
     let before = params.take("cursor")?.map(|TokenKey(block, address)| (block, address));
     let query = TokenQuery { address: None, before, limit: limit + 1 };
     let (chain_id, found) = find(&api, &params, query).await?;

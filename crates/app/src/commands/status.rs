@@ -26,27 +26,38 @@ pub(super) async fn run(json: bool, config: &Config, terminal: &Terminal) -> Res
     for network in &report.networks {
         network.print(terminal);
     }
-    for StreamReport {
-        name,
-        network,
-        delivery,
-        block,
-        lag,
-        history_blocks,
-        dead_letters,
-        failures,
-        error,
-        owner,
-        is_removed,
-        ..
-    } in &report.streams
-    {
-        let owner = owner.as_ref().map(|owner| format!(", owner {owner}")).unwrap_or_default();
-        let state =
-            if *is_removed { "removed from the config".into() } else { format!("lag {lag}") };
+    for stream in &report.streams {
+        stream.print(terminal);
+    }
+    for export in &report.exports {
+        export.print(terminal);
+    }
+    Ok(())
+}
+
+fn or_none(number: Option<u64>) -> String {
+    number.map_or("none".to_owned(), |number| number.to_string())
+}
+
+fn state_and_owner(is_removed: bool, lag: u64, owner: Option<&str>) -> String {
+    let state = if is_removed { "removed from the config".into() } else { format!("lag {lag}") };
+    let owner = owner.map(|owner| format!(", owner {owner}")).unwrap_or_default();
+    format!("{state}{owner}")
+}
+
+fn print_failures(failures: u64, error: Option<&str>, terminal: &Terminal) {
+    if let Some(error) = error {
+        terminal.say(format_args!("  failed {failures} times in a row: {error}"));
+    }
+}
+
+impl StreamReport {
+    fn print(&self, terminal: &Terminal) {
+        let Self { name, network, delivery, history_blocks, dead_letters, .. } = self;
+        let state = state_and_owner(self.is_removed, self.lag, self.owner.as_deref());
         terminal.say(format_args!(
-            "stream {name} on {network} ({delivery}): sent up to {}, {state}{owner}",
-            or_none(*block)
+            "stream {name} on {network} ({delivery}): sent up to {}, {state}",
+            or_none(self.block)
         ));
         if *history_blocks > 0 {
             terminal.say(format_args!(
@@ -58,27 +69,17 @@ pub(super) async fn run(json: bool, config: &Config, terminal: &Terminal) -> Res
                 "  has {dead_letters} in `dead_letters`, which `prism resend` sends again"
             ));
         }
-        if let Some(error) = error {
-            terminal.say(format_args!("  failed {failures} times in a row: {error}"));
-        }
+        print_failures(self.failures, self.error.as_deref(), terminal);
     }
-    for ExportReport { name, network, next_block, lag, failures, error, owner, is_removed } in
-        &report.exports
-    {
-        let owner = owner.as_ref().map(|owner| format!(", owner {owner}")).unwrap_or_default();
-        let state =
-            if *is_removed { "removed from the config".into() } else { format!("lag {lag}") };
-        let next = or_none(*next_block);
-        terminal.say(format_args!("export {name} on {network}: next block {next}, {state}{owner}"));
-        if let Some(error) = error {
-            terminal.say(format_args!("  failed {failures} times in a row: {error}"));
-        }
-    }
-    Ok(())
 }
 
-fn or_none(number: Option<u64>) -> String {
-    number.map_or("none".to_owned(), |number| number.to_string())
+impl ExportReport {
+    fn print(&self, terminal: &Terminal) {
+        let (name, network, next) = (&self.name, &self.network, or_none(self.next_block));
+        let state = state_and_owner(self.is_removed, self.lag, self.owner.as_deref());
+        terminal.say(format_args!("export {name} on {network}: next block {next}, {state}"));
+        print_failures(self.failures, self.error.as_deref(), terminal);
+    }
 }
 
 impl CoverageReport {

@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::step::Exporter;
-use crate::{Backoff, Complaints, Tenure};
+use crate::{Backoff, Complaints, Tenure, waiting::await_network};
 
 /// For what no signal announces: another instance's commit, or a rollback.
 const POLL: Duration = Duration::from_secs(1);
@@ -45,13 +45,10 @@ impl ExportTask {
     /// Waits until the network has had a block. Until then, its start may still change.
     async fn exports(&self) -> Arc<dyn Exports> {
         let mut committed = self.committed.subscribe();
-        loop {
-            let stored = self.store.network_named(&self.network).await.ok().flatten();
-            match stored.filter(|it| !it.is_unused()) {
-                Some(it) => return self.store.chain(it.spec.chain_id).exports,
-                None => drop(timeout(POLL, committed.changed()).await),
-            }
-        }
+        let stored =
+            await_network(&*self.store, &self.network, &mut committed, POLL, |it| !it.is_unused())
+                .await;
+        self.store.chain(stored.spec.chain_id).exports
     }
 
     async fn warn_of_left_out_blocks(&self, exports: &dyn Exports) {

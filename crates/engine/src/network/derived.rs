@@ -10,7 +10,7 @@ use prism_domain::{
 use tokio::time::{Instant, sleep, timeout};
 
 use super::NetworkTask;
-use crate::{Backoff, Complaints, Progress};
+use crate::{Backoff, Complaints, Progress, waiting::await_network};
 
 /// For what no commit announces: a new definition, or a change to a source's history.
 const POLL: Duration = Duration::from_secs(1);
@@ -54,12 +54,9 @@ impl NetworkTask {
     /// Each build has a loop of its own, so that one that is slow or fails holds up no other.
     pub(super) async fn derive(&self) -> Infallible {
         let mut committed = self.committed.subscribe();
-        let tables = loop {
-            match self.derived_tables().await {
-                Some(tables) => break tables,
-                None => drop(timeout(POLL, committed.changed()).await),
-            }
-        };
+        let stored =
+            await_network(&*self.store, &self.network.name, &mut committed, POLL, |_| true).await;
+        let tables = self.store.chain(stored.spec.chain_id).derived;
         let (wanted, mut running) = (tokio::sync::watch::Sender::new(BTreeSet::new()), Vec::new());
         let survey = async {
             loop {

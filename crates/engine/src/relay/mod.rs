@@ -17,7 +17,7 @@ use tokio::{
 
 pub use self::step::Relay;
 use self::step::RelayError;
-use crate::{Backoff, Complaints, Progress, Tenure, progress::Relayed};
+use crate::{Backoff, Complaints, Progress, Tenure, progress::Relayed, waiting::await_network};
 
 /// For what no signal announces: a replay, or another instance's commit.
 const POLL: Duration = Duration::from_millis(250);
@@ -91,12 +91,10 @@ impl RelayTask {
     async fn work(&self) -> Infallible {
         let (stream, network, mut committed) =
             (&self.stream, &self.network, self.committed.subscribe());
-        let chain_id = loop {
-            match self.chain_id().await {
-                Some(chain_id) => break chain_id,
-                None => drop(timeout(POLL, committed.changed()).await),
-            }
-        };
+        let chain_id = await_network(&*self.store, network, &mut committed, POLL, |_| true)
+            .await
+            .spec
+            .chain_id;
         if self.subscription.start == StreamStart::Latest && !self.has_cursor().await {
             // The stored head is that of the last run, until the follower has had its first try.
             let _ = self

@@ -48,7 +48,7 @@ impl PgChain {
             head: chain.clone(),
             coverage: chain.contracts.clone(),
             schema: chain.contracts.clone(),
-            contracts: chain.clone(),
+            contracts: chain.contracts.clone(),
             history: chain.clone(),
             tokens: chain.clone(),
             derived,

@@ -5,8 +5,7 @@ use futures_util::future::poll_immediate;
 use prism_domain::{
     Address, BlockRef, BlockRows,
     internal::{
-        ACCOUNTS, ChainWriter, ContractBatch, ContractWriter, IndexSettings, Segment,
-        StoredNetwork, Table,
+        ACCOUNTS, ChainWriter, ContractBatch, IndexSettings, Segment, StoredNetwork, Table,
     },
     ports::StoreError,
 };
@@ -140,12 +139,5 @@ impl ChainWriter for PgChain {
         batch: Option<&ContractBatch>,
     ) -> Result<(), StoreError> {
         Ok(self.write_segment(segment, index, batch).await?)
-    }
-}
-
-#[async_trait]
-impl ContractWriter for PgChain {
-    async fn commit(&self, batch: &ContractBatch) -> Result<(), StoreError> {
-        Ok(self.contracts.commit(batch).await?)
     }
 }

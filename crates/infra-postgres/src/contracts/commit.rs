@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use async_trait::async_trait;
 use prism_domain::{
     B256, Position,
-    internal::{BatchPart, ContractBatch},
+    internal::{BatchPart, ContractBatch, ContractWriter},
     ports::StoreError,
 };
 
@@ -12,21 +13,27 @@ use super::PgContracts;
 use crate::{
     copy::{Copy, shared},
     networks::lock_network,
-    sql::{ReadColumn, Result, Tx, int, query},
+    sql::{ReadColumn, Result, Tx, int, port, query},
 };
 
-impl PgContracts {
-    pub(crate) async fn commit(&self, batch: &ContractBatch) -> Result<()> {
-        let mut tx = self.database.write().await?;
-        let position = lock_network(&mut tx, self.chain_id).await?.position;
-        if position.epoch != batch.epoch || *batch.range().end() >= position.next_block() {
-            return Err(StoreError::Conflict.into());
-        }
-        self.tie_to_blocks(&mut tx, batch, &position).await?;
-        self.store(&mut tx, batch).await?;
-        Ok(tx.commit().await?)
+#[async_trait]
+impl ContractWriter for PgContracts {
+    async fn commit(&self, batch: &ContractBatch) -> Result<(), StoreError> {
+        port(async {
+            let mut tx = self.database.write().await?;
+            let position = lock_network(&mut tx, self.chain_id).await?.position;
+            if position.epoch != batch.epoch || *batch.range().end() >= position.next_block() {
+                return Err(StoreError::Conflict.into());
+            }
+            self.tie_to_blocks(&mut tx, batch, &position).await?;
+            self.store(&mut tx, batch).await?;
+            Ok(tx.commit().await?)
+        })
+        .await
     }
+}
 
+impl PgContracts {
     /// Checks the batch's blocks against the stored hashes, and stores those that have none.
     pub(super) async fn tie_to_blocks(
         &self,

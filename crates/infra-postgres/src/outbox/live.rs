@@ -2,48 +2,21 @@
 
 use async_trait::async_trait;
 use prism_domain::{
-    BlockNumber, ChainId, Epoch, Name, ReorgSource,
+    BlockNumber, Epoch, Name, ReorgSource,
     internal::{
-        Backlog, Bookmark, Change, Composer, Cursor, Live, NetworkRegistry, News, Ready,
-        StoreIdentity, StoredNetwork, Subscription, Update,
+        Backlog, Bookmark, Change, Composer, Cursor, Live, NetworkRegistry, News, Subscription,
+        Update,
     },
     ports::StoreError,
 };
 
-use super::backlog::Pages;
+use super::{backlog::Pages, view::View};
 use crate::{
     Database, gaps,
-    networks::read_network,
-    restore::read_identity,
-    sql::{ReadColumn, Result, Tx, int, port, query},
+    sql::{ReadColumn, Result, int, port, query},
 };
 
-/// What one snapshot holds for a subscription.
-struct View {
-    tx: Tx,
-    store: StoreIdentity,
-    network: StoredNetwork,
-    ready: Option<Ready>,
-}
-
 impl View {
-    async fn open(database: &Database, chain_id: ChainId, wanted: &Subscription) -> Result<Self> {
-        loop {
-            let mut tx = database.snapshot().await?;
-            let Some(store) = read_identity(&mut tx).await? else {
-                drop(tx);
-                database.notice_restore().await?;
-                continue;
-            };
-            let network = read_network(&mut tx, chain_id).await?;
-            let checkpoints = match wanted.has_contracts() {
-                true => database.checkpoints(&mut tx, chain_id).await?,
-                false => Vec::new(),
-            };
-            return Ok(Self { ready: wanted.ready(&network, &checkpoints), tx, store, network });
-        }
-    }
-
     /// The epoch of the newest restore, and the first block that it may have changed.
     async fn last_restore(&mut self) -> Result<Option<(Epoch, BlockNumber)>> {
         let select = query(

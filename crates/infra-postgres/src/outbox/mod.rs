@@ -7,6 +7,7 @@ mod dead_letters;
 mod debts;
 mod live;
 mod page_size;
+mod view;
 
 use std::{collections::HashSet, ops::Range, sync::Arc};
 
@@ -22,11 +23,9 @@ use prism_domain::{
 };
 use sqlx::{AssertSqlSafe, SqlSafeStr, postgres::PgRow};
 
-use self::{backlog::Pages, dead_letters::IS_ORPHANED};
+use self::{backlog::Pages, dead_letters::IS_ORPHANED, view::View};
 use crate::{
     Database,
-    networks::read_network,
-    restore::read_identity,
     sql::{ReadColumn, Result, Statement, int, port, query},
 };
 
@@ -107,14 +106,8 @@ impl Outbox for PgOutbox {
     ) -> Result<Option<Page>, StoreError> {
         port(async {
             loop {
-                let mut tx = self.database.snapshot().await?;
-                // In the page's own snapshot, so that nothing restored goes out as the old store's.
-                let Some(store) = read_identity(&mut tx).await? else {
-                    drop(tx);
-                    self.database.notice_restore().await?;
-                    continue;
-                };
-                let network = read_network(&mut tx, self.chain_id).await?;
+                let View { mut tx, store, network, ready } =
+                    View::open(&self.database, self.chain_id, subscription).await?;
                 let position = network.position;
                 let select = self.keyed(
                     "SELECT *, EXISTS (SELECT FROM dead_letters WHERE stream = $1 AND chain_id = $2) AS has_dead_letters,
@@ -124,11 +117,6 @@ impl Outbox for PgOutbox {
                 let select = select.bind(subscription.delivery.as_str()).bind(subscription.notify_finalized);
                 if let Some(row) = select.fetch_optional(&mut *tx).await? {
                     let cursor = cursor(&row)?;
-                    let checkpoints = match subscription.has_contracts() {
-                        true => self.database.checkpoints(&mut tx, self.chain_id).await?,
-                        false => Vec::new(),
-                    };
-                    let ready = subscription.ready(&network, &checkpoints);
                     let first_stored = ready.as_ref().map_or(cursor.next_block, |it| it.whole_from);
                     let store_from = cursor.store_from.max(first_stored);
                     let has_dead_letters = row.read("has_dead_letters")?;

@@ -9,7 +9,6 @@ use prism_domain::{
 };
 use prism_engine::{ChainClaims, resolve};
 use prism_infra_postgres::{Database, Layout};
-use prism_private_postgres::PrivateServer;
 
 use super::trial::Stored;
 use crate::{
@@ -34,14 +33,10 @@ impl Start {
         let home = config.folder.join(PRIVATE_HOME);
         let private_note =
             format!("none is configured, so `prism run` uses a private one in {}", home.display());
-        let (url, private) = match &config.database_url {
-            Some(url) => (url.clone(), None),
-            None if home.exists() => {
-                let server = PrivateServer::start(&home).await?;
-                (server.url().clone(), Some(server))
-            }
-            None => return Ok(private_note),
-        };
+        if Storage::is_absent(config) {
+            return Ok(private_note);
+        }
+        let (url, private) = Storage::locate(config).await?;
         let database = Database::connect(&url, &config.schema).await?;
         let finding = match (database.is_migrated().await?, &private) {
             (_, Some(_)) => private_note,
