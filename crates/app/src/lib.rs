@@ -26,6 +26,7 @@ mod definitions;
 mod display;
 mod entry;
 mod error;
+mod metrics;
 mod monitor;
 mod on_reorg;
 mod service;

@@ -6,18 +6,16 @@ mod api;
 mod connections;
 mod cors;
 mod cursor;
-mod derived;
 mod error;
 mod graphql;
 mod guard;
-mod handlers;
 mod live;
 mod openapi;
 mod page;
 mod params;
 mod paths;
+mod rest;
 mod routes;
-mod tokens;
 
 #[doc(hidden)]
 pub use self::{

@@ -7,11 +7,10 @@ use prism_domain::{
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Api, derived,
-    handlers::{REORG_HASHES, built_in, filters},
-    live,
+    Api, live,
     params::{Limit, Param, RowKey, TokenKey},
     paths::{NETWORK, OPEN, is_live, list_path},
+    rest::{built_in, derived, reorgs::REORG_HASHES, tables::filters},
 };
 
 /// An object from `name:type` words. A type that ends in `?` may be null.

@@ -17,16 +17,15 @@ use tokio::{net::TcpListener, sync::watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Api, connections, cors, derived,
+    Api, connections, cors,
     error::ApiError,
     graphql::{self, GraphQl},
     guard::guard,
-    handlers,
     live::{self, Hub},
     openapi, page,
     params::Params,
     paths::{NETWORK, list_path},
-    tokens,
+    rest::{derived, health, reorgs, tables, tokens},
 };
 
 /// What answers requests. A reload replaces it. That ends only the live readers' responses, so that
@@ -71,24 +70,24 @@ impl Routes {
 fn rest(router: Router<Arc<Api>>) -> Router<Arc<Api>> {
     let list = |router: Router<Arc<Api>>, table: &'static Arc<Table>| {
         let handler = async move |State(api): State<Arc<Api>>, params: Params| {
-            handlers::list(&api, params, table.clone()).await
+            tables::list(&api, params, table.clone()).await
         };
         router.route(&list_path(table), get(handler))
     };
     BUILT_IN
         .iter()
         .fold(router, list)
-        .route("/health", get(handlers::health))
-        .route("/ready", get(handlers::ready))
-        .route("/metrics", get(handlers::metrics))
-        .route("/api/v1/networks", get(handlers::networks))
-        .route(&format!("{NETWORK}/stats"), get(handlers::stats))
-        .route(&format!("{NETWORK}/blocks/{{number}}"), get(handlers::block))
-        .route(&format!("{NETWORK}/transactions/{{hash}}"), get(handlers::transaction))
-        .route(&format!("{NETWORK}/accounts/{{address}}"), get(handlers::account))
+        .route("/health", get(health::health))
+        .route("/ready", get(health::ready))
+        .route("/metrics", get(health::metrics))
+        .route("/api/v1/networks", get(health::networks))
+        .route(&format!("{NETWORK}/stats"), get(health::stats))
+        .route(&format!("{NETWORK}/blocks/{{number}}"), get(tables::block))
+        .route(&format!("{NETWORK}/transactions/{{hash}}"), get(tables::transaction))
+        .route(&format!("{NETWORK}/accounts/{{address}}"), get(tables::account))
         .route(&format!("{NETWORK}/tokens"), get(tokens::list))
         .route(&format!("{NETWORK}/tokens/{{address}}"), get(tokens::one))
-        .route(&format!("{NETWORK}/events/{{contract}}/{{event}}"), get(handlers::events))
+        .route(&format!("{NETWORK}/events/{{contract}}/{{event}}"), get(tables::events))
         .route(&format!("{NETWORK}/tables/{{table}}"), get(derived::list))
-        .route(&format!("{NETWORK}/reorgs"), get(handlers::reorgs))
+        .route(&format!("{NETWORK}/reorgs"), get(reorgs::list))
 }

@@ -1,5 +1,6 @@
 //! Running every network, stream and export, until there is reason to stop.
 
+mod ending;
 mod reload;
 mod tasks;
 
@@ -11,14 +12,8 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{
-    Stream, StreamExt,
-    future::{join_all, select_all},
-};
-use prism_domain::{
-    Name,
-    internal::{Activity, DerivedStatus, Duty},
-};
+use futures_util::{Stream, StreamExt, future::join_all};
+use prism_domain::internal::Duty;
 use prism_engine::{Keeper, NetworkTask, Progress, StartError};
 use tasks::Tasks;
 use tokio::{
@@ -34,7 +29,7 @@ use crate::{
     definitions::Definitions,
     display::display,
     error::Error,
-    monitor,
+    metrics,
     storage::Storage,
     terminal::Terminal,
 };
@@ -64,7 +59,7 @@ impl<'a> Service<'a> {
         terminal: &'a Terminal,
     ) -> Result<Self, Error> {
         // Before any adapter takes a handle on a metric.
-        LazyLock::force(&monitor::RECORDER);
+        LazyLock::force(&metrics::RECORDER);
         // How other instances and `prism status` name this one.
         let host = nix::unistd::gethostname().unwrap_or_default();
         let label = format!("{}:{}", host.display(), std::process::id());
@@ -121,7 +116,7 @@ impl<'a> Service<'a> {
             () = stop => Ok(()),
             outcome = self.supervise(&mut api, reloads) => outcome,
             Err(refusal) = keeper.run() => Err(refusal.into()),
-            never = monitor::upkeep() => match never {},
+            never = metrics::upkeep() => match never {},
             never = storage.keep_alive() => match never {},
         };
 
@@ -196,77 +191,6 @@ async fn next_failure(workers: &mut JoinSet<Result<Infallible, StartError>>) -> 
             Ok(Err(error)) => return Some(error.into()),
             Err(stopped) if stopped.is_cancelled() => {}
             Err(panic) => return Some(Error::Failed(format!("{panic}; please report this"))),
-        }
-    }
-}
-
-impl Tasks {
-    /// What follows from the stored blocks, once the end blocks are among them.
-    async fn finish(&self) -> Result<(), Error> {
-        let stuck = join_all(self.networks.iter().map(NetworkTask::finish_derived)).await;
-        join_all(self.networks.iter().map(NetworkTask::finish_tokens)).await;
-        for task @ NetworkTask { network, .. } in &self.networks {
-            for export in self.exports.iter().filter(|it| it.network == network.name) {
-                let outcome = export.finish(network.end_block.map_or(0, |end| end + 1)).await;
-                outcome.map_err(|why| {
-                    Error::Failed(format!(
-                        "all is stored, but export `{}` failed: {why}",
-                        export.name
-                    ))
-                })?;
-            }
-            task.finish_pruning().await;
-        }
-        match stuck.into_iter().flatten().max_by_key(|it| it.error.is_some()) {
-            Some(DerivedStatus { name, error, .. }) => Err(Error::Failed(format!(
-                "all else is stored, but table `{name}` failed: {}",
-                error.unwrap_or_default()
-            ))),
-            None => Ok(()),
-        }
-    }
-
-    /// Resolves when every network has an end block, and has reached it or halted.
-    async fn ended(&self) -> Result<(), Error> {
-        if self.networks.iter().any(|task| task.network.end_block.is_none()) {
-            return std::future::pending().await;
-        }
-        let (mut watched, mut told) = (
-            Vec::from_iter(self.networks.iter().map(|task| task.progress.subscribe())),
-            std::collections::HashSet::new(),
-        );
-        loop {
-            let (mut running, mut outcome) = (false, Ok(()));
-            for (NetworkTask { network, .. }, progress) in self.networks.iter().zip(&mut watched) {
-                let streams: Vec<Name> = self
-                    .relays
-                    .iter()
-                    .filter(|relay| relay.network == network.name)
-                    .map(|relay| relay.stream.clone())
-                    .collect();
-                let progress = progress.borrow_and_update();
-                if progress.is_halted(&streams) {
-                    outcome = Err(Error::Halted(format!(
-                        "network `{}` halted: {}",
-                        network.name,
-                        progress.condition().reason.unwrap_or_default()
-                    )));
-                } else if !progress.is_complete(network, &streams) {
-                    running = true;
-                    if progress.condition().activity == Activity::Finished
-                        && told.insert(&network.name)
-                        && !streams.is_empty()
-                    {
-                        tracing::info!(network = %network.name, "the end block is stored; waiting until it is delivered, and final if a stream needs that");
-                    }
-                }
-            }
-            if !running {
-                outcome?;
-                return self.finish().await;
-            }
-            let _ =
-                select_all(watched.iter_mut().map(|progress| Box::pin(progress.changed()))).await;
         }
     }
 }

@@ -8,7 +8,7 @@ use prism_domain::internal::{
 };
 
 use super::names::{Names, capitalized, lower_camel};
-use crate::{Api, handlers::built_in};
+use crate::{Api, rest::built_in};
 
 /// The types that every schema has.
 const FIXED_TYPES: &str = "Query PageInfo Direction Long JSON Int Float String Boolean ID Mutation Subscription \

@@ -10,8 +10,8 @@ use prism_domain::{
 use super::OWN_PARAMETERS;
 use crate::{
     error::ApiError,
-    handlers::filters,
     params::{Params, read},
+    rest::tables::filters,
 };
 
 const MOST_ADDRESSES: usize = 100;

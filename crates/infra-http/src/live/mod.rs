@@ -38,8 +38,8 @@ use self::{
     step::Pace,
 };
 use crate::{
-    Api, connections::Endless, error::ApiError, guard::TOKEN_PARAMETER, handlers::no_network,
-    params::Params,
+    Api, connections::Endless, error::ApiError, guard::TOKEN_PARAMETER, params::Params,
+    rest::no_network,
 };
 
 /// Those that are no filters.

@@ -15,6 +15,7 @@ mod prepare;
 mod promotion;
 mod retention;
 mod rollback;
+mod status;
 mod step;
 mod upkeep;
 

@@ -1,9 +1,6 @@
-//! Giving each table the builds that its definition and its sources call for, and saying how they fare.
+//! Giving each table the builds that its definition and its sources call for.
 
-use prism_domain::{
-    BlockNumber,
-    internal::{BuildId, DerivedState, DerivedStatus},
-};
+use prism_domain::{BlockNumber, internal::BuildId};
 
 use super::{
     Layout, PgDerived,
@@ -17,10 +14,10 @@ use crate::{
 };
 
 /// What the network has of the wanted definition's sources.
-struct Sources {
+pub(super) struct Sources {
     signature: String,
-    first_block: BlockNumber,
-    is_filling: bool,
+    pub first_block: BlockNumber,
+    pub is_filling: bool,
 }
 
 /// One table on one network.
@@ -32,11 +29,11 @@ pub(super) struct Standing {
     pub is_followed: bool,
     is_indexed: bool,
     /// Whether a user has dropped it.
-    is_missing: bool,
-    error: Option<String>,
+    pub is_missing: bool,
+    pub error: Option<String>,
     /// Whether its new definition is stuck on some network, and so can't be given to readers.
-    is_held_back: bool,
-    sources: Option<Sources>,
+    pub is_held_back: bool,
+    pub sources: Option<Sources>,
     builds: Vec<Build>,
 }
 
@@ -227,66 +224,5 @@ impl PgDerived {
             statements.push(build.attach(&self.database.in_derived(&build.layout.name)));
         }
         run(tx, statements).await
-    }
-
-    pub(super) async fn read_statuses(&self) -> Result<Vec<DerivedStatus>> {
-        let (mut tx, mut statuses) = (self.database.snapshot().await?, Vec::new());
-        for standing in self.standings(&mut tx).await? {
-            let (live, target) = (standing.live(), standing.target());
-            if live.is_none() && (standing.sources.is_none() || !standing.is_followed) {
-                continue;
-            }
-            let is_filling = standing.sources.as_ref().is_none_or(|sources| sources.is_filling);
-            let state = match (target, live) {
-                _ if !standing.is_followed => DerivedState::Retired,
-                _ if standing.error.is_some() || target.is_some_and(|it| it.is_stuck) => {
-                    DerivedState::Failing
-                }
-                (None, _) if is_filling => DerivedState::Waiting,
-                (Some(build), _) if build.is_live => DerivedState::Following,
-                (None, None) => DerivedState::Following,
-                _ => DerivedState::Rebuilding,
-            };
-            let network = read_network(&mut tx, self.chain_id).await?;
-            let end = self.database.end_of_sources(&mut tx, &network, &standing.wanted).await?;
-            let reached = target
-                .map(|it| it.blocks.end)
-                .or(standing.sources.as_ref().map(|it| it.first_block));
-            let lag = end.zip(reached).map_or(0, |(end, reached)| end.saturating_sub(reached));
-            let is_finished =
-                target.is_some_and(|it| it.is_live && (it.is_ready || it.blocks.is_empty()));
-            let covered = match live {
-                Some(build) => self.covered(&mut tx, build).await?,
-                None => 0..0,
-            };
-            let failing = target.filter(|_| standing.is_followed);
-            statuses.push(DerivedStatus {
-                name: standing.wanted.name.clone(),
-                state,
-                covered,
-                lag,
-                is_done: !standing.is_followed
-                    || standing.sources.is_none()
-                    || (is_finished && lag == 0 && !standing.is_missing),
-                error: standing.error.clone().or(failing.and_then(|it| it.error.clone())),
-                is_stuck: standing.error.is_some()
-                    || standing.is_held_back
-                    || failing.is_some_and(|it| it.is_stuck),
-            });
-        }
-        Ok(statuses)
-    }
-
-    /// The blocks over which `build` equals its definition.
-    pub(super) async fn covered(
-        &self,
-        tx: &mut Tx,
-        build: &Build,
-    ) -> Result<std::ops::Range<BlockNumber>> {
-        let select =
-            query("SELECT FROM derived_sources WHERE (layout, chain_id, signature) = ($1, $2, $3)");
-        let select =
-            select.bind(int(build.layout_id)).bind(int(self.chain_id.0)).bind(&build.signature);
-        Ok(select.fetch_optional(&mut **tx).await?.map_or(0..0, |_| build.blocks.clone()))
     }
 }

@@ -7,12 +7,8 @@ use prism_domain::{
 };
 use serde_json::{Value, json};
 
-use crate::{
-    cursor,
-    error::ApiError,
-    handlers::{Answer, Shared, open},
-    params::Params,
-};
+use super::{Answer, Shared, open};
+use crate::{cursor, error::ApiError, params::Params};
 
 const OWN_PARAMETERS: [&str; 3] = ["limit", "cursor", "sort"];
 

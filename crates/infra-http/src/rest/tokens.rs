@@ -7,10 +7,10 @@ use prism_domain::{
 };
 use serde_json::{Value, json};
 
+use super::{Answer, Shared, network, page, require};
 use crate::{
     Api,
     error::ApiError,
-    handlers::{Answer, Shared, network, page, require},
     params::{Params, TokenKey},
 };
 

@@ -1,36 +1,23 @@
-use std::{fmt::Display, ops::RangeInclusive, sync::Arc, time::UNIX_EPOCH};
+//! The routes of the built-in tables and of contracts' events.
 
-use axum::{
-    Json,
-    extract::State,
-    http::{StatusCode, header},
-    response::IntoResponse,
-};
+use std::{fmt::Display, sync::Arc};
+
+use axum::{Json, extract::State, http::StatusCode};
 use prism_domain::{
-    Address, B256, ChainId, Epoch, Position,
+    Address, B256, ChainId, Position,
     internal::{
-        ACCOUNTS, ACCOUNTS_TABLE, ColumnType, Comparison, DatedRow, FoundReorg, NetworkSpec,
-        Predicate, ReorgQuery, Search, Snapshot, StoredNetwork, Table, format_time,
+        ACCOUNTS, ACCOUNTS_TABLE, ColumnType, Comparison, DatedRow, Predicate, ReorgQuery, Search,
+        Snapshot, StoredNetwork, Table, format_time,
     },
 };
 use serde_json::{Value, json};
 
+use super::{Answer, Shared, built_in, cursor, no_network, open, paging, reorgs::summary, require};
 use crate::{
     Api,
     error::ApiError,
     params::{Params, RowKey},
 };
-
-/// The most hashes in each list of a reorg. The table has them all.
-pub(crate) const REORG_HASHES: u32 = 500;
-
-pub(crate) type Shared = State<Arc<Api>>;
-pub(crate) type Answer = Result<Json<Value>, ApiError>;
-
-/// One of the tables that have a route for a single row.
-pub(crate) fn built_in(name: &str) -> Arc<Table> {
-    Table::built_in(name).expect("it is in the catalog").clone()
-}
 
 /// What every list takes.
 const PAGING: [&str; 5] = ["limit", "cursor", "from_block", "to_block", "finalized"];
@@ -40,87 +27,6 @@ pub(crate) fn filters(table: &Table) -> Vec<&str> {
     let addresses =
         table.columns.iter().filter(|it| it.is_indexed && it.kind == ColumnType::Address);
     addresses.map(|column| &*column.name).filter(|column| !PAGING.contains(column)).collect()
-}
-
-pub(crate) async fn health() -> Json<Value> {
-    Json(json!({ "status": "ok" }))
-}
-
-/// It needs no token, so it gives a state and no reason.
-pub(crate) async fn ready(State(api): Shared, mut params: Params) -> Answer {
-    let unready = |why: String| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, why);
-    let networks =
-        api.monitor.networks().await.map_err(|_| unready("the database does not answer".into()))?;
-    if let Some(name) = params.take::<String>("network")? {
-        let state = networks
-            .iter()
-            .find(|network| network["name"] == *name)
-            .and_then(|network| network["state"].as_str());
-        match state {
-            Some("following" | "finished") => {}
-            None if api.network(&name).is_none() => {
-                return Err(no_network());
-            }
-            state => {
-                return Err(unready(format!("the network is {}", state.unwrap_or("starting"))));
-            }
-        }
-    }
-    params.refuse_others()?;
-    Ok(health().await)
-}
-
-pub(crate) async fn metrics(State(api): Shared) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], api.monitor.metrics().await)
-}
-
-pub(crate) async fn networks(State(api): Shared, params: Params) -> Answer {
-    params.refuse_others()?;
-    Ok(Json(json!({ "data": api.monitor.networks().await?, "next_cursor": null })))
-}
-
-pub(crate) async fn stats(State(api): Shared, params: Params) -> Answer {
-    params.refuse_others()?;
-    let name: String = params.path("network")?;
-    api.monitor
-        .networks()
-        .await?
-        .into_iter()
-        .find(|network| network["name"] == *name)
-        .map(Json)
-        .ok_or_else(no_network)
-}
-
-pub(crate) fn no_network() -> ApiError {
-    ApiError::not_found("no network has this name; see /api/v1/networks")
-        .with("parameter", "network".into())
-}
-
-/// The path's network. Call it once every parameter is taken.
-pub(crate) async fn network(api: &Api, params: &Params) -> Result<NetworkSpec, ApiError> {
-    params.refuse_others()?;
-    let stored = api.queries.network(&params.path::<String>("network")?).await?;
-    Ok(stored.ok_or_else(no_network)?.spec)
-}
-
-/// The same, in a snapshot that can read the `derived` tables too.
-pub(crate) async fn open(
-    api: &Api,
-    params: &Params,
-    derived: &[Arc<Table>],
-) -> Result<(Box<dyn Snapshot>, StoredNetwork), ApiError> {
-    params.refuse_others()?;
-    let mut snapshot = api.queries.open(derived).await?;
-    let stored = snapshot.network(&params.path::<String>("network")?).await?;
-    Ok((snapshot, stored.ok_or_else(no_network)?))
-}
-
-/// An empty answer would say that the chain has no such rows.
-pub(crate) fn require(indexed: bool, table: impl Display) -> Result<(), ApiError> {
-    match indexed {
-        true => Ok(()),
-        false => Err(ApiError::not_found(format!("the network's `index` leaves out {table}"))),
-    }
 }
 
 fn refuse_pruned(block: u64, &Position { pruned_before, .. }: &Position) -> Result<(), ApiError> {
@@ -141,31 +47,6 @@ fn row(chain_id: ChainId, position: &Position, dated: DatedRow) -> Value {
     ];
     fields.extend(shared.map(|(name, value)| (name.to_owned(), value)));
     fields.into()
-}
-
-fn paging(params: &mut Params) -> Result<(u64, Option<RowKey>, RangeInclusive<u64>), ApiError> {
-    let limit = params.limit()?;
-    let blocks =
-        params.take("from_block")?.unwrap_or(0)..=params.take("to_block")?.unwrap_or(u64::MAX);
-    Ok((limit, params.take("cursor")?, blocks))
-}
-
-fn cursor(key: RowKey) -> String {
-    key.map(|part| part.to_string()).join("-")
-}
-
-/// `found` has one item more than `limit` if there is a further page.
-pub(crate) fn page<T>(
-    mut found: Vec<T>,
-    limit: u64,
-    cursor: impl Fn(&T) -> String,
-    spell: impl FnMut(T) -> Value,
-) -> Json<Value> {
-    let has_more = found.len() as u64 > limit;
-    found.truncate(limit as usize);
-    let mut page = json!({ "next_cursor": found.last().filter(|_| has_more).map(cursor) });
-    page["data"] = found.into_iter().map(spell).collect();
-    Json(page)
 }
 
 pub(crate) async fn list(api: &Api, mut params: Params, table: Arc<Table>) -> Answer {
@@ -288,31 +169,4 @@ pub(crate) async fn account(State(api): Shared, params: Params) -> Answer {
     let mut account = Value::from(row.fields());
     account["chain_id"] = spec.chain_id.0.into();
     Ok(Json(account))
-}
-
-fn summary(FoundReorg { summary, .. }: &FoundReorg) -> Value {
-    let detected_at = format_time(
-        summary.detected_at.duration_since(UNIX_EPOCH).ok().map(|since| since.as_secs()),
-    );
-    json!({ "epoch": summary.epoch.0, "fork_block": summary.fork_block, "depth": summary.depth, "source": summary.source.as_str(), "detected_at": detected_at })
-}
-
-pub(crate) async fn reorgs(State(api): Shared, mut params: Params) -> Answer {
-    let (limit, before, fork_blocks) = paging(&mut params)?;
-    let query = ReorgQuery {
-        fork_blocks,
-        removed: None,
-        before: before.map(|[epoch, ..]| Epoch(epoch)),
-        limit: limit + 1,
-        hashes: REORG_HASHES,
-    };
-    let reorgs = api.queries.reorgs(network(&api, &params).await?.chain_id, &query).await?;
-    let spell = |found: FoundReorg| {
-        let mut reorg = summary(&found);
-        reorg["orphaned_block_hashes"] = json!(found.orphaned_block_hashes);
-        reorg["invalidated_tx_hashes"] = json!(found.invalidated_tx_hashes);
-        reorg["invalidated_tx_count"] = json!(found.invalidated_tx_count);
-        reorg
-    };
-    Ok(page(reorgs, limit, |found| cursor([found.summary.epoch.0, 0, 0, 0]), spell))
 }
