@@ -18,7 +18,7 @@ const RESTORE_POLL: Duration = Duration::from_secs(2);
 /// A config's derived tables, once PostgreSQL has accepted them.
 #[derive(Default)]
 pub(crate) struct Definitions {
-    /// None where the config has no word on them.
+    /// The networks that have these tables. Empty if there is no config file.
     networks: Vec<Name>,
     layouts: Vec<Layout>,
 }

@@ -60,7 +60,7 @@ impl Storage {
             );
             tracing::info!("while prism runs, reach it with: {}", server.psql_command());
         }
-        storage.persist(|| storage.database.migrate()).await?;
+        storage.retry_while_down(|| storage.database.migrate()).await?;
         Ok(storage)
     }
 
@@ -104,7 +104,7 @@ impl Storage {
 
     /// Repeats a step of start-up for as long as the connection is lost. The database has answered
     /// once, so its URL is right and it can be expected back.
-    pub(crate) async fn persist<T, Step: Future<Output = Result<T, StoreError>>>(
+    pub(crate) async fn retry_while_down<T, Step: Future<Output = Result<T, StoreError>>>(
         &self,
         step: impl Fn() -> Step,
     ) -> Result<T, StoreError> {

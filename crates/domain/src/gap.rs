@@ -37,7 +37,7 @@ pub enum Lack {
 
 impl Lack {
     /// Whether it is a contract's, and not a built-in table's.
-    pub fn is_contracts(&self) -> bool {
+    pub fn is_of_contract(&self) -> bool {
         matches!(self, Self::Events { .. } | Self::Children { .. })
     }
 
@@ -98,12 +98,12 @@ pub struct Gap {
 impl Gap {
     /// The name of its contract, unless it is a built-in table's.
     pub fn contract(&self) -> Option<&str> {
-        self.lack.is_contracts().then_some(&self.name)
+        self.lack.is_of_contract().then_some(&self.name)
     }
 
     /// What tells its table or contract from any other.
     pub fn subject(&self) -> (&str, bool) {
-        (&self.name, self.lack.is_contracts())
+        (&self.name, self.lack.is_of_contract())
     }
 
     /// The blocks that it still lacks.
@@ -114,7 +114,7 @@ impl Gap {
     /// Whether `table` may get rows from it, or from the gap that follows from it.
     pub fn concerns(&self, table: &Table) -> bool {
         match table.contract() {
-            None => !self.lack.is_contracts() && table.name == self.name,
+            None => !self.lack.is_of_contract() && table.name == self.name,
             Some(contract) if contract.as_str() == self.name => {
                 matches!(self.lack, Lack::Children { .. }) || self.lack.has_event(&table.name)
             }

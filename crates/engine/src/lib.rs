@@ -32,7 +32,7 @@ pub use self::{
     leases::{Keeper, Tenure},
     network::{ChainClaims, NetworkTask, StartError, register, registration, resolve},
     network_metrics::NetworkMetrics,
-    pacing::{Backoff, Complaints, Pace, RightOfWay, patiently},
+    pacing::{Backoff, Complaints, NextStep, RightOfWay, patiently},
     progress::{ContractProgress, HistoryProgress, Progress},
     relay::{Relay, RelayTask},
     retention::prune,

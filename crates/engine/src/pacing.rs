@@ -16,7 +16,7 @@ const LONGEST_SETBACK: Duration = Duration::from_secs(90);
 
 /// When to take the next step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Pace {
+pub enum NextStep {
     Now,
     /// At the next poll or signal.
     Poll,

@@ -59,7 +59,7 @@ pub(crate) async fn insert(tx: &mut Tx, chain_id: ChainId, gap: &NewGap) -> Resu
     )
     .bind(int(chain_id.0))
     .bind(&gap.name)
-    .bind(gap.lack.is_contracts())
+    .bind(gap.lack.is_of_contract())
     .bind(serde_json::json!(gap.lack).to_string())
     .bind(gap.is_first)
     .bind(int(gap.blocks.start))

@@ -12,7 +12,7 @@ const REMOVAL: &str = "";
 
 /// Where a config stands among those that a network has had.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum ConfigAge {
     /// It is the last, or is new.
     Newest,
     /// Another came after it.
@@ -36,10 +36,10 @@ impl Configs {
         self.0.is_empty()
     }
 
-    pub(crate) async fn standing(&self, tx: &mut Tx, wanted: &Registration) -> Result<Standing> {
+    pub(crate) async fn age(&self, tx: &mut Tx, wanted: &Registration) -> Result<ConfigAge> {
         let later = Vec::from_iter(self.0.iter().skip_while(|it| **it != wanted.digest).skip(1));
         if later.iter().any(|it| *it == REMOVAL) {
-            return Ok(Standing::Obsolete);
+            return Ok(ConfigAge::Obsolete);
         }
         // A config that was never applied shows its age by a threshold that has been replaced.
         let was = wanted.spec.index.large_transfer_threshold;
@@ -51,7 +51,7 @@ impl Configs {
         .bind(serde_json::json!(Lack::Threshold { was }).to_string())
         .bind(was.to_string());
         let is_older = !later.is_empty() || replaced.fetch_optional(&mut **tx).await?.is_some();
-        Ok(if is_older { Standing::Older } else { Standing::Newest })
+        Ok(if is_older { ConfigAge::Older } else { ConfigAge::Newest })
     }
 }
 

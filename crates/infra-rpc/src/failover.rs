@@ -20,18 +20,18 @@ const PROBE: Duration = Duration::from_secs(2);
 /// After this long without a fault, an endpoint's past is forgotten.
 const CLEAN_SLATE: Duration = Duration::from_secs(120);
 
-/// An endpoint and its standing.
+/// An endpoint and its health.
 pub(crate) struct Member {
     pub endpoint: Endpoint,
     for_background: Endpoint,
     for_tokens: Endpoint,
     /// Shared by the network's members.
     chain_id: Arc<OnceLock<ChainId>>,
-    standing: Mutex<Standing>,
+    health: Mutex<Health>,
 }
 
 #[derive(Default)]
-struct Standing {
+struct Health {
     /// Whether it has named the right chain since it was last unavailable.
     verified: bool,
     /// While it is set aside: when to look whether it has recovered.
@@ -50,7 +50,7 @@ struct Standing {
 impl Member {
     pub(crate) fn new(endpoint: Endpoint, chain_id: Arc<OnceLock<ChainId>>) -> Self {
         let (for_background, for_tokens) = (endpoint.another_queue(), endpoint.another_queue());
-        Self { endpoint, for_background, for_tokens, chain_id, standing: Mutex::default() }
+        Self { endpoint, for_background, for_tokens, chain_id, health: Mutex::default() }
     }
 
     pub(crate) fn findings(&self) -> Findings {
@@ -62,49 +62,49 @@ impl Member {
     }
 
     pub(crate) fn is_resting(&self) -> bool {
-        lock(&self.standing).resting_until.is_some()
+        lock(&self.health).resting_until.is_some()
     }
 
     /// Why it is set aside, if it is.
     pub(crate) fn fault(&self) -> Option<SourceFault> {
-        let standing = lock(&self.standing);
-        standing.resting_until.and(standing.fault.clone())
+        let health = lock(&self.health);
+        health.resting_until.and(health.fault.clone())
     }
 
     /// The endpoint, once it is known to serve the network's chain.
     pub(crate) async fn verified(&self) -> Result<&Endpoint, SourceFault> {
-        if !lock(&self.standing).verified {
+        if !lock(&self.health).verified {
             let actual = self.endpoint.chain_id().await?;
             let expected = *self.chain_id.get_or_init(|| actual);
             if actual != expected {
                 return Err(SourceFault::WrongChain { expected, actual });
             }
-            lock(&self.standing).verified = true;
+            lock(&self.health).verified = true;
         }
         Ok(&self.endpoint)
     }
 
     /// Sets it aside, for longer each time. Returns whether it was in use until now.
     fn rest(&self) -> bool {
-        let (mut standing, now) = (lock(&self.standing), Instant::now());
-        if standing.resting_until.is_some() {
+        let (mut health, now) = (lock(&self.health), Instant::now());
+        if health.resting_until.is_some() {
             return false;
         }
-        if standing.last_fault.replace(now).is_some_and(|last| now - last > CLEAN_SLATE) {
-            standing.faults = 0;
+        if health.last_fault.replace(now).is_some_and(|last| now - last > CLEAN_SLATE) {
+            health.faults = 0;
         }
-        standing.extend_rest();
+        health.extend_rest();
         true
     }
 
     fn resume(&self) -> bool {
-        let mut standing = lock(&self.standing);
-        (standing.silent, standing.last_answer) = (false, Some(Instant::now()));
-        standing.resting_until.take().is_some()
+        let mut health = lock(&self.health);
+        (health.silent, health.last_answer) = (false, Some(Instant::now()));
+        health.resting_until.take().is_some()
     }
 }
 
-impl Standing {
+impl Health {
     fn extend_rest(&mut self) {
         let rest = (FIRST_REST * 2u32.pow(self.faults.min(8))).min(LONGEST_REST);
         (self.resting_until, self.faults) = (Some(Instant::now() + rest), self.faults + 1);
@@ -122,11 +122,11 @@ impl Failover {
             self.0.iter().partition(|member| member.is_resting());
         if purpose == Purpose::Background {
             in_use.sort_by_cached_key(|member| {
-                lock(&member.standing).background_failed_at.filter(|at| at.elapsed() < LONGEST_REST)
+                lock(&member.health).background_failed_at.filter(|at| at.elapsed() < LONGEST_REST)
             });
         }
-        resting.retain(|member| in_use.is_empty() || !lock(&member.standing).silent);
-        resting.sort_by_cached_key(|member| std::cmp::Reverse(lock(&member.standing).last_answer));
+        resting.retain(|member| in_use.is_empty() || !lock(&member.health).silent);
+        resting.sort_by_cached_key(|member| std::cmp::Reverse(lock(&member.health).last_answer));
         [in_use, resting].concat()
     }
 
@@ -181,8 +181,7 @@ impl Failover {
         let fault = fault.filter(|fault| !is_usual(fault));
         let failed_at = fault.map(|_| Instant::now());
         let was_fine =
-            std::mem::replace(&mut lock(&member.standing).background_failed_at, failed_at)
-                .is_none();
+            std::mem::replace(&mut lock(&member.health).background_failed_at, failed_at).is_none();
         if let Some(fault) = fault.filter(|_| was_fine && self.0.len() > 1) {
             tracing::warn!(endpoint = %member.endpoint.label, "asking other endpoints for logs and history for now: {fault}");
         }
@@ -194,10 +193,10 @@ impl Failover {
         }
         if matches!(fault, SourceFault::Unavailable(_)) {
             // Whatever answers at this address after an outage may be another node.
-            let mut standing = lock(&member.standing);
-            (standing.verified, standing.silent) = (false, true);
+            let mut health = lock(&member.health);
+            (health.verified, health.silent) = (false, true);
         }
-        lock(&member.standing).fault = Some(fault.clone());
+        lock(&member.health).fault = Some(fault.clone());
         if member.rest() && self.0.len() > 1 {
             tracing::warn!(endpoint = %member.endpoint.label, "leaving this endpoint for now: {fault}");
         }
@@ -206,17 +205,17 @@ impl Failover {
     /// Looks, in the background, whether members that have rested are level with `head` again.
     pub(crate) fn revisit(&self, head: BlockNumber) {
         for member in &self.0 {
-            let mut standing = lock(&member.standing);
-            if standing.resting_until.is_none_or(|until| until > Instant::now()) {
+            let mut health = lock(&member.health);
+            if health.resting_until.is_none_or(|until| until > Instant::now()) {
                 continue;
             }
-            standing.extend_rest();
+            health.extend_rest();
             let member = member.clone();
             tokio::spawn(async move {
                 let probe =
                     tokio::time::timeout(PROBE, async { member.verified().await?.head().await });
                 let theirs = probe.await.ok().and_then(Result::ok);
-                lock(&member.standing).silent = theirs.is_none();
+                lock(&member.health).silent = theirs.is_none();
                 if theirs.is_some_and(|theirs| theirs.number >= head) && member.resume() {
                     tracing::info!(endpoint = %member.endpoint.label, "this endpoint is back");
                 }

@@ -35,7 +35,7 @@ impl WsSignals {
     fn log_subscriptions(&self) -> Vec<Value> {
         let (mut addresses, mut their_topics, mut anyones_topics) =
             <(BTreeSet<&Address>, BTreeSet<&B256>, BTreeSet<&B256>)>::default();
-        // Nor is one that names no first topic, or that needs its later ones to be narrow.
+        // Also left out: a filter with no first topic, or one that relies on its later topics.
         let is_plain =
             |it: &&LogFilter| !it.topics.is_empty() && it.later_topics().iter().all(Vec::is_empty);
         for filter in self.filters.iter().filter(is_plain) {

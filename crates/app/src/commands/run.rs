@@ -59,7 +59,7 @@ async fn prepare(args: RunArgs, prism: &Prism) -> Result<(Config, Storage), Erro
     let storage = Storage::prepare(&config).await?;
     let chain_id = identify(&network.rpc).await?;
     let stored = storage
-        .persist(|| storage.database.networks())
+        .retry_while_down(|| storage.database.networks())
         .await?
         .into_iter()
         .find(|stored| stored.spec.chain_id == chain_id);

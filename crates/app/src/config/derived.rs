@@ -148,9 +148,9 @@ pub(super) fn resolve(
         let spec = section.resolve(folder).map_err(|invalid| invalid.within("tables", at))?;
         let name = spec.name.clone();
         // They share `coverage`.
-        let is_a_contracts =
+        let is_contract_name =
             networks.iter().flat_map(|it| &it.contracts).any(|it| it.name.as_str() == name);
-        if is_a_contracts
+        if is_contract_name
             || name == ACCOUNTS
             || Table::built_in(&name).is_some()
             || specs.insert(name, spec).is_some()

@@ -30,7 +30,7 @@ type Maker = dyn Fn(&Node, SinkContext) -> Result<Arc<dyn Sink>, Mistake> + Send
 #[derive(Clone, Default)]
 pub(crate) struct SinkTypes {
     makers: BTreeMap<String, Arc<Maker>>,
-    /// Of the keys of those that have one.
+    /// The JSON Schema of each sink type's own keys, for the types that have one.
     pub(super) schemas: BTreeMap<String, fn(&mut SchemaGenerator) -> Schema>,
 }
 

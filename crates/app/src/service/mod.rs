@@ -94,7 +94,7 @@ impl<'a> Service<'a> {
     ) -> Result<(), Error> {
         let (listener, mut stop) = (api_server::listen(&self.config).await?, pin!(stop));
         let database = &self.storage.database;
-        let define = self.storage.persist(async || {
+        let define = self.storage.retry_while_down(async || {
             let definitions = Definitions::prepare(&self.config, database).await?;
             definitions.rehearse(&self.config, database).await?;
             definitions.apply(database).await.map(|()| definitions)
@@ -184,7 +184,7 @@ impl<'a> Service<'a> {
     }
 }
 
-/// Workers that a reload has stopped are none.
+/// The first worker to fail. One that a reload has stopped doesn't count.
 async fn next_failure(workers: &mut JoinSet<Result<Infallible, StartError>>) -> Option<Error> {
     loop {
         match workers.join_next().await? {

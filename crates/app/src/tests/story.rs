@@ -15,7 +15,7 @@ use prism_domain::{
     ports::ChainSource,
 };
 use prism_engine::{
-    Backfill, ContractProgress, EventHistory, Follower, Inbox, NetworkMetrics, Pace, Relay,
+    Backfill, ContractProgress, EventHistory, Follower, Inbox, NetworkMetrics, NextStep, Relay,
     TableHistory, Wiring, register,
 };
 use prism_infra_postgres::Database;
@@ -190,8 +190,8 @@ impl Story {
     }
 
     pub(super) async fn step(&mut self) -> Condition {
-        let (condition, pace) = self.follower.step().await;
-        if pace == Pace::Retry {
+        let (condition, next_step) = self.follower.step().await;
+        if next_step == NextStep::Retry {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
         condition

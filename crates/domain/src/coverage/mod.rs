@@ -22,7 +22,7 @@ pub struct Coverage {
 impl Coverage {
     /// The gaps of a built-in table, or of `accounts`.
     pub fn gaps_of_table(&self, name: &str) -> impl Iterator<Item = &Gap> {
-        self.gaps.iter().filter(move |gap| !gap.lack.is_contracts() && gap.name == name)
+        self.gaps.iter().filter(move |gap| !gap.lack.is_of_contract() && gap.name == name)
     }
 
     /// The gaps of a contract.

@@ -108,7 +108,8 @@ impl ExportState {
             let (entry, is_shared) =
                 (tables.entry(folder.table.clone()).or_default(), *table == *RAW_LOGS);
             let gaps = self.new_gaps.iter();
-            let gaps = gaps.filter(|it| it.concerns(table) || is_shared && it.lack.is_contracts());
+            let gaps =
+                gaps.filter(|it| it.concerns(table) || is_shared && it.lack.is_of_contract());
             // A table that is taken up again may have a file that was whole by its end block.
             let mut outdated = Vec::from_iter(gaps.map(|it| {
                 size.around(it.blocks.start..if it.is_first { u64::MAX } else { it.blocks.end })

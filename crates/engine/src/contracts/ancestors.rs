@@ -4,7 +4,7 @@ use prism_domain::{
     ports::{ChainSource, StoreError},
 };
 
-/// Those of the network's first block, as far as they were needed.
+/// The ancestors of the network's first block, as far down as they have been fetched.
 #[derive(Default)]
 pub(crate) struct Ancestors(Vec<BlockRef>);
 

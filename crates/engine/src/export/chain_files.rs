@@ -12,7 +12,7 @@ use prism_domain::{
     ports::{ChainSource, SourceError, SourceFault},
 };
 
-use super::persistence::persist;
+use super::retry::with_retries;
 use crate::{NetworkSettings, Span, fetch_batch, follow::Feed};
 
 /// By each table's name in the lake.
@@ -67,10 +67,10 @@ impl ChainFiles {
             ))
             .into());
         }
-        let chain_id = persist(async || source.identify(network.chain_id).await).await?;
+        let chain_id = with_retries(async || source.identify(network.chain_id).await).await?;
         let find =
             async || FinalChain::find(source.clone(), network.finality, network.window_size).await;
-        let Some(chain) = persist(find).await? else {
+        let Some(chain) = with_retries(find).await? else {
             let why =
                 format!("{} has no final block, and only those are exported", source.endpoint());
             return Err(LakeError::Refused(why).into());
@@ -134,7 +134,7 @@ impl ChainFiles {
                 self.read_logs(&[at], it.searched_end..blocks.start, None, &mut |_| {}).await?;
             }
         }
-        let drafts = persist(async || {
+        let drafts = with_retries(async || {
             let mut drafts = Drafts::new();
             for table in tables {
                 let file = LakeFolder::new(table, self.chain_id).file(blocks.clone());
@@ -199,7 +199,7 @@ impl ChainFiles {
 
         let mut newest = None::<BlockRef>;
         for number in blocks.clone() {
-            let block = persist(async || feed.next(number, run_end - 1).await).await?;
+            let block = with_retries(async || feed.next(number, run_end - 1).await).await?;
             if newest.replace(block.header.id()).is_some_and(|parent| !block.header.extends(parent))
             {
                 let fault = SourceFault::Inconsistent(format!("block {number} has another parent"));
@@ -266,7 +266,7 @@ impl ChainFiles {
             batch.end_at(*asked.end());
             let search = GapPart::new(GapId(0), Lack::Children { factories: None }, None);
             batch.parts.iter_mut().for_each(|part| part.gap = is_search.then(|| search.clone()));
-            let fetched = persist(async || {
+            let fetched = with_retries(async || {
                 let fetched = fetch_batch(&*self.source, batch.clone(), position).await?;
                 let ids = fetched.batch.blocks.iter().map(|block| block.id);
                 let recent =

@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     ChainFiles,
     chain_files::Drafts,
-    persistence::{Persistence, persist},
+    retry::{Retries, with_retries},
 };
 
 const FILES_AT_ONCE: usize = 4;
@@ -40,7 +40,8 @@ impl ExportJob {
         let mut job = Self { files, size, shard, lacking: Vec::new(), skipped: 0 };
         for (table, wanted) in tables {
             let folder = LakeFolder::new(&table, job.files.chain_id());
-            let lacking = wanted.without(&persist(async || lake.list(&folder, size).await).await?);
+            let lacking =
+                wanted.without(&with_retries(async || lake.list(&folder, size).await).await?);
             job.skipped += job.ranges_of(&wanted.without(&lacking)).count() as u64;
             job.lacking.push((table, lacking));
         }
@@ -84,9 +85,9 @@ impl ExportJob {
 
 async fn publish(drafts: Drafts) -> Result<(), ExportError> {
     let uploads = Vec::from_iter(drafts.into_values().map(|mut draft| async move {
-        let mut persistence = Persistence::default();
+        let mut retries = Retries::default();
         while let Err(error) = draft.publish().await {
-            persistence.after(error).await?;
+            retries.after(error).await?;
         }
         Ok(())
     }));

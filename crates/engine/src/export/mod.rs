@@ -3,7 +3,7 @@
 mod audit;
 mod chain_files;
 mod job;
-mod persistence;
+mod retry;
 mod step;
 mod task;
 

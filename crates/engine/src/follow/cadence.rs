@@ -17,8 +17,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 /// How much later than expected a socket may be, before polling makes up for it.
 const SOCKET_GRACE: Duration = Duration::from_secs(3);
 /// How many block times are remembered, and how many of them make a pattern.
-const MOST_GAPS: usize = 8;
-const FEWEST_GAPS: usize = 2;
+const MOST_BLOCK_TIMES: usize = 8;
+const FEWEST_BLOCK_TIMES: usize = 2;
 /// A head this far below the last is no lagging backend, but a fresh start.
 const RESTART: u64 = 64;
 
@@ -26,8 +26,8 @@ const RESTART: u64 = 64;
 pub(crate) struct Cadence {
     head: Option<Sighting>,
     /// Block times by the headers' timestamps, and by this machine's clock.
-    stamped: Gaps,
-    observed: Gaps,
+    stamped: BlockTimes,
+    observed: BlockTimes,
     /// Whether timestamps pass as the clock does. On a development chain they may not.
     keeps_time: bool,
     /// How many blocks in a row were there at the first poll for them.
@@ -49,25 +49,26 @@ struct Sighting {
 }
 
 #[derive(Default)]
-struct Gaps(VecDeque<Duration>);
+struct BlockTimes(VecDeque<Duration>);
 
-impl Gaps {
-    fn push(&mut self, gap: Duration) {
-        self.0.push_front(gap);
-        self.0.truncate(MOST_GAPS);
+impl BlockTimes {
+    fn push(&mut self, block_time: Duration) {
+        self.0.push_front(block_time);
+        self.0.truncate(MOST_BLOCK_TIMES);
     }
 
     /// The median, unless blocks sometimes come much sooner than that.
     fn regular(&self) -> Option<Duration> {
-        let mut gaps = Vec::from(self.0.clone());
-        gaps.sort();
-        let median = *gaps.get(gaps.len().checked_sub(1)? / 2)?;
-        let is_regular = gaps.len() >= FEWEST_GAPS && gaps[0] >= median - median / 4;
+        let mut block_times = Vec::from(self.0.clone());
+        block_times.sort();
+        let median = *block_times.get(block_times.len().checked_sub(1)? / 2)?;
+        let is_regular =
+            block_times.len() >= FEWEST_BLOCK_TIMES && block_times[0] >= median - median / 4;
         (is_regular && (SHORTEST_PAUSE..SECOND * 3_600).contains(&median)).then_some(median)
     }
 }
 
-fn gap_by_timestamps(earlier: Option<u64>, later: Option<u64>) -> Option<Duration> {
+fn block_time_by_timestamps(earlier: Option<u64>, later: Option<u64>) -> Option<Duration> {
     Some(Duration::from_secs(later?.saturating_sub(earlier?)))
 }
 
@@ -78,9 +79,10 @@ impl Cadence {
 
     /// Learns from consecutive headers, so that the first blocks are paced too.
     pub(crate) fn learn_from(&mut self, headers: &[Header]) {
-        let gaps = headers.windows(2);
-        let gaps = gaps.filter_map(|pair| gap_by_timestamps(pair[0].timestamp, pair[1].timestamp));
-        gaps.for_each(|gap| self.stamped.push(gap));
+        let pairs = headers.windows(2);
+        let block_times =
+            pairs.filter_map(|pair| block_time_by_timestamps(pair[0].timestamp, pair[1].timestamp));
+        block_times.for_each(|block_time| self.stamped.push(block_time));
     }
 
     /// The time from block to block, on a chain where that is regular.
@@ -115,13 +117,15 @@ impl Cadence {
         }
         let came_at = self.arrival(&last, now);
         let blocks = u32::try_from(head.number - last.number).unwrap_or(u32::MAX);
-        let stamped = gap_by_timestamps(last.timestamp, head.timestamp);
-        stamped.into_iter().for_each(|gap| self.stamped.push(gap / blocks));
+        let stamped = block_time_by_timestamps(last.timestamp, head.timestamp);
+        stamped.into_iter().for_each(|block_time| self.stamped.push(block_time / blocks));
         if last.is_timely {
             let observed = now - last.seen_at;
             self.observed.push(observed / blocks);
             self.keeps_time = self.plausible_age(head, clock).is_some()
-                || stamped.is_some_and(|gap| gap.abs_diff(observed) <= SECOND.max(gap / 8));
+                || stamped.is_some_and(|block_time| {
+                    block_time.abs_diff(observed) <= SECOND.max(block_time / 8)
+                });
         }
         self.head = Some(Sighting { came_at, ..sighting });
     }

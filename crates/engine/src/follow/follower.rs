@@ -21,7 +21,7 @@ use super::{
     finality::{FinalityWatch, Refresh},
 };
 use crate::{
-    BatchLimits, BatchService, NetworkMetrics, NetworkSettings, Pace, RightOfWay,
+    BatchLimits, BatchService, NetworkMetrics, NetworkSettings, NextStep, RightOfWay,
     contracts::Writer, progress::failure_condition,
 };
 
@@ -35,7 +35,7 @@ const QUIET_CHAIN: Duration = Duration::from_secs(120);
 /// A network that stores only headers leaves out final ones, if they are more than this.
 const LEAST_SKIP: u64 = 128;
 
-type Step = (Condition, Pace);
+type Step = (Condition, NextStep);
 
 /// What a follower works with.
 #[derive(Clone)]
@@ -65,9 +65,12 @@ pub struct Follower {
     callbacks: Callbacks,
     metrics: Arc<NetworkMetrics>,
     right_of_way: RightOfWay,
-    made_from: (Demands, NetworkSettings, Wiring),
+    // Kept so that it can start over when the definitions change.
+    demands: Demands,
+    settings: NetworkSettings,
+    wiring: Wiring,
 
-    /// That of the definitions which it goes by.
+    /// The revision and epoch at which the contracts' definitions were last read.
     revision: Option<(u64, Epoch)>,
     position: Option<Position>,
     /// The head that an unfinished backfill is heading for, and when it was asked.
@@ -90,17 +93,17 @@ struct Demands {
 
 impl Follower {
     pub fn new(network: &NetworkSettings, spec: &NetworkSpec, wiring: Wiring) -> Self {
-        Self::meeting(Demands::default(), network, spec, wiring)
+        Self::with_demands(Demands::default(), network, spec, wiring)
     }
 
-    fn meeting(
+    fn with_demands(
         demands: Demands,
         network: &NetworkSettings,
         spec: &NetworkSpec,
         wiring: Wiring,
     ) -> Self {
-        let made_from = (demands, network.clone(), wiring.clone());
-        let Wiring { source, store, inbox, callbacks, metrics, committed, right_of_way } = wiring;
+        let Wiring { source, store, inbox, callbacks, metrics, committed, right_of_way } =
+            wiring.clone();
         // Contracts' rows depend on the checkpoints that the write before left.
         let mut limits = BatchLimits::default();
         if demands.kept.logs {
@@ -136,7 +139,9 @@ impl Follower {
             callbacks,
             metrics,
             right_of_way,
-            made_from,
+            demands,
+            settings: network.clone(),
+            wiring,
             revision: None,
             position: None,
             backfill: None,
@@ -168,7 +173,7 @@ impl Follower {
                 self.coordinator.recheck();
                 let condition =
                     self.halted().unwrap_or_else(|| failure_condition(error, self.next_block()));
-                (condition, Pace::Retry)
+                (condition, NextStep::Retry)
             }
         }
     }
@@ -197,7 +202,7 @@ impl Follower {
             .checked_sub(self.trail)
             .map(|last| last.min(self.end_block.unwrap_or(last)));
         if self.skip_to_final(&position, &head, last).await? {
-            return Ok((Activity::Backfilling.into(), Pace::Now));
+            return Ok((Activity::Backfilling.into(), NextStep::Now));
         }
         if head.number == position.next_block() {
             self.feed.already_has(std::slice::from_ref(&head));
@@ -238,7 +243,7 @@ impl Follower {
             Condition { reason: self.finality.trouble.clone(), ..Activity::Following.into() };
         if !caught_up {
             self.backfill = Some((head, asked));
-            return Ok((Condition { activity: Activity::Backfilling, ..condition }, Pace::Now));
+            return Ok((Condition { activity: Activity::Backfilling, ..condition }, NextStep::Now));
         }
         if finished {
             condition.activity = Activity::Finished;
@@ -251,7 +256,7 @@ impl Follower {
             condition = self.waiting(format!("its head has stayed at {} for minutes", head.number));
         }
         let owes_finality = refresh == Refresh::Postponed && self.finality.trouble.is_none();
-        Ok((condition, if owes_finality { Pace::Soon } else { Pace::Poll }))
+        Ok((condition, if owes_finality { NextStep::Soon } else { NextStep::Poll }))
     }
 
     /// Runs the callbacks for the reorg after `settled`.
@@ -262,11 +267,11 @@ impl Follower {
         }
         let epoch = reorg.epoch;
         if let Some(failure) = self.callbacks.run(&self.spec, reorg).await? {
-            return Ok((Condition { endpoint: None, ..self.waiting(failure) }, Pace::Retry));
+            return Ok((Condition { endpoint: None, ..self.waiting(failure) }, NextStep::Retry));
         }
         self.store.reorgs.settle(epoch).await?;
         self.synchronize().await?;
-        Ok((Activity::Following.into(), Pace::Now))
+        Ok((Activity::Following.into(), NextStep::Now))
     }
 
     /// Leaves out old blocks, if only headers are stored. Returns whether it did.
@@ -292,7 +297,7 @@ impl Follower {
     /// Starts over if the store calls for other rows than this follower makes.
     async fn adopt_definitions(&mut self) -> Result<(), StoreError> {
         let Coverage { network: stored, checkpoints, .. } = self.store.coverage.coverage().await?;
-        let ((was, network, wiring), position) = (&self.made_from, stored.position);
+        let position = stored.position;
         let mut demands = Demands {
             has_rows_below_start: position.history_from < position.start_block,
             ..<_>::default()
@@ -302,8 +307,9 @@ impl Follower {
             demands.kept.senders |= demands.kept.logs && contract.with_sender;
             demands.has_rows_below_start |= checkpoint.start_block < position.start_block;
         }
-        if (demands, &stored.spec.index) != (*was, &self.spec.index) {
-            let fresh = Self::meeting(demands, network, &stored.spec, wiring.clone());
+        if (demands, &stored.spec.index) != (self.demands, &self.spec.index) {
+            let fresh =
+                Self::with_demands(demands, &self.settings, &stored.spec, self.wiring.clone());
             *self = Self { counted: self.counted, ..fresh };
         }
         self.revision = Some((position.revision, position.epoch));
@@ -391,16 +397,18 @@ impl Follower {
                 self.metrics.durations().record(self.checking_since.elapsed());
                 self.announce(&reorg);
                 self.synchronize().await?;
-                (Activity::Following.into(), Pace::Now)
+                (Activity::Following.into(), NextStep::Now)
             }
-            Verdict::Halted(_) => (self.halted().unwrap_or(Activity::Halted.into()), Pace::Poll),
+            Verdict::Halted(_) => {
+                (self.halted().unwrap_or(Activity::Halted.into()), NextStep::Poll)
+            }
             Verdict::Doubtful => (
                 self.waiting("it shows another branch, which is not confirmed yet".into()),
-                Pace::Doubt,
+                NextStep::Doubt,
             ),
             _ => (
                 self.waiting(format!("its head, {}, is behind the stored blocks", head.number)),
-                Pace::Poll,
+                NextStep::Poll,
             ),
         })
     }

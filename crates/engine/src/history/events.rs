@@ -78,7 +78,7 @@ impl EventHistory {
         let position = coverage.network.position;
         let followed = Checkpoint::followed(&coverage.checkpoints);
         let followed: HashMap<_, _> = followed.map(|it| (it.0.name.as_str(), it)).collect();
-        let lacking = coverage.gaps.iter().filter(|gap| gap.lack.is_contracts());
+        let lacking = coverage.gaps.iter().filter(|gap| gap.lack.is_of_contract());
         let mut lacking: Vec<Lacking> = lacking
             .filter_map(|gap| followed.get(&*gap.name).map(|(it, stored)| (gap, *it, *stored)))
             .collect();

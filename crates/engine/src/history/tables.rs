@@ -52,7 +52,7 @@ impl TableHistory {
     /// Fills one page, at the top of the highest gaps. Returns whether it tried. Dropping it at any
     /// point loses nothing.
     pub async fn step(&mut self, coverage: &Coverage) -> bool {
-        let all = || coverage.gaps.iter().filter(|gap| !gap.lack.is_contracts());
+        let all = || coverage.gaps.iter().filter(|gap| !gap.lack.is_of_contract());
         let Some(end) = all().map(|gap| gap.unfilled_end).max() else {
             self.setback = Setback::default();
             return false;

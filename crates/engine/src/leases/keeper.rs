@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Tenure, tenure::Standing};
+use super::{Tenure, tenure::LastCheckIn};
 use crate::Complaints;
 
 /// Work pauses this long before its lease could be taken.
@@ -27,12 +27,12 @@ const PATIENCE: Duration = Duration::from_secs(15);
 pub struct Keeper {
     membership: Arc<dyn Membership>,
     duties: watch::Sender<BTreeSet<Duty>>,
-    standing: watch::Sender<Standing>,
+    last_check_in: watch::Sender<LastCheckIn>,
 }
 
 impl Keeper {
     pub fn new(membership: Arc<dyn Membership>) -> Self {
-        Self { membership, duties: <_>::default(), standing: <_>::default() }
+        Self { membership, duties: <_>::default(), last_check_in: <_>::default() }
     }
 
     /// Offers to do these, and no others. It gives up the leases of the rest.
@@ -42,7 +42,7 @@ impl Keeper {
 
     /// Its claim to `duty`, which comes to something once it has volunteered for that.
     pub fn tenure(&self, duty: Duty) -> Tenure {
-        Tenure::new(duty, self.membership.clone(), self.standing.clone())
+        Tenure::new(duty, self.membership.clone(), self.last_check_in.clone())
     }
 
     /// Runs until it is dropped, or the store refuses this instance.
@@ -67,8 +67,8 @@ impl Keeper {
                 if complaints.is_due(&reason) {
                     tracing::warn!("can't renew the leases: {reason}");
                 }
-                if !self.standing.borrow().is_trusted() {
-                    self.standing.send_replace(Standing::default());
+                if !self.last_check_in.borrow().is_trusted() {
+                    self.last_check_in.send_replace(LastCheckIn::default());
                     cut_off = true;
                 }
             }
@@ -123,7 +123,7 @@ impl Keeper {
             }
         }
         let trusted_until = Some(asked + LEASE_TERM - MARGIN);
-        self.standing.send_replace(Standing { held, elsewhere, trusted_until });
+        self.last_check_in.send_replace(LastCheckIn { held, elsewhere, trusted_until });
         Ok(roster)
     }
 }

@@ -9,14 +9,14 @@ use tokio::{sync::watch, time::Instant};
 
 /// What the last check-in found.
 #[derive(Default)]
-pub(super) struct Standing {
+pub(super) struct LastCheckIn {
     pub held: BTreeMap<Duty, Lease>,
     /// The duties that other instances do, each with its owner's label.
     pub elsewhere: BTreeMap<Duty, String>,
     pub trusted_until: Option<Instant>,
 }
 
-impl Standing {
+impl LastCheckIn {
     pub(super) fn is_trusted(&self) -> bool {
         self.trusted_until.is_some_and(|until| Instant::now() < until)
     }
@@ -27,16 +27,16 @@ impl Standing {
 pub struct Tenure {
     pub duty: Duty,
     membership: Arc<dyn Membership>,
-    standing: watch::Sender<Standing>,
+    last_check_in: watch::Sender<LastCheckIn>,
 }
 
 impl Tenure {
     pub(super) fn new(
         duty: Duty,
         membership: Arc<dyn Membership>,
-        standing: watch::Sender<Standing>,
+        last_check_in: watch::Sender<LastCheckIn>,
     ) -> Self {
-        Self { duty, membership, standing }
+        Self { duty, membership, last_check_in }
     }
 
     /// The fenced store, while this instance has the lease.
@@ -45,7 +45,7 @@ impl Tenure {
     }
 
     pub fn lease(&self) -> Option<Lease> {
-        self.standing.borrow().held.get(&self.duty).copied()
+        self.last_check_in.borrow().held.get(&self.duty).copied()
     }
 
     /// Runs `work` for each lease that is granted, and `stand_by` while another instance has it.
@@ -55,9 +55,10 @@ impl Tenure {
         work: impl Fn(Arc<dyn Store>) -> Work,
         stand_by: impl Fn() -> Standby,
     ) -> Work::Output {
-        let (duty, mut standing, mut shared) = (&self.duty, self.standing.subscribe(), false);
+        let (duty, mut last_check_in, mut shared) =
+            (&self.duty, self.last_check_in.subscribe(), false);
         loop {
-            let owner = standing.borrow_and_update().elsewhere.get(duty).cloned();
+            let owner = last_check_in.borrow_and_update().elsewhere.get(duty).cloned();
             if let Some(lease) = self.lease() {
                 if shared {
                     tracing::info!("taking over `{duty}`");
@@ -71,11 +72,11 @@ impl Tenure {
                 tracing::info!("standing by: {owner} has `{duty}`");
                 tokio::select! {
                     never = stand_by() => match never {},
-                    _ = standing.wait_for(|now| now.elsewhere.get(duty) != Some(&owner)) => {}
+                    _ = last_check_in.wait_for(|now| now.elsewhere.get(duty) != Some(&owner)) => {}
                 }
                 shared = true;
             } else {
-                let _ = standing.changed().await;
+                let _ = last_check_in.changed().await;
             }
         }
     }
@@ -83,10 +84,10 @@ impl Tenure {
     /// Drops `work` when `lease` ends, and pauses it while that is in doubt. The store is fenced,
     /// but a webhook is not, so a process that wakes must check in before it sends anything more.
     async fn hold<T>(&self, lease: Lease, work: impl Future<Output = T>) -> Option<T> {
-        let (mut work, mut standing) = (pin!(work), self.standing.subscribe());
+        let (mut work, mut last_check_in) = (pin!(work), self.last_check_in.subscribe());
         while self.lease() == Some(lease) {
             let trusted = poll_fn(|context| {
-                let in_term = self.standing.borrow().is_trusted();
+                let in_term = self.last_check_in.borrow().is_trusted();
                 match in_term && self.lease() == Some(lease) {
                     true => work.as_mut().poll(context),
                     false => Poll::Pending,
@@ -94,7 +95,7 @@ impl Tenure {
             });
             tokio::select! {
                 output = trusted => return Some(output),
-                _ = standing.changed() => {}
+                _ = last_check_in.changed() => {}
             }
         }
         None

@@ -77,7 +77,7 @@ impl NetworkTask {
     /// Publishes the gaps each time that it reads them, until there is one for `filler`.
     async fn await_gaps(&self, store: &NetworkStore, filler: Filler) -> Coverage {
         let (mut progress, is_own) = (self.progress.subscribe(), |gap: &Gap| {
-            gap.lack.is_contracts() == (filler == Filler::Events)
+            gap.lack.is_of_contract() == (filler == Filler::Events)
         });
         loop {
             let _ = progress.wait_for(may_fill).await;

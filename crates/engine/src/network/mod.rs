@@ -22,8 +22,9 @@ use tokio::{
 
 pub use self::registration::{ChainClaims, StartError, register, registration, resolve};
 use crate::{
-    Backfill, Backoff, Callbacks, Follower, Inbox, NetworkMetrics, NetworkSettings, Pace, Progress,
-    RightOfWay, Tenure, Wiring, follow::supervise, pacing::Setbacks, progress::failure_condition,
+    Backfill, Backoff, Callbacks, Follower, Inbox, NetworkMetrics, NetworkSettings, NextStep,
+    Progress, RightOfWay, Tenure, Wiring, follow::supervise, pacing::Setbacks,
+    progress::failure_condition,
 };
 
 /// How often the condition is stored again, which shows that the process is alive.
@@ -221,24 +222,24 @@ impl NetworkTask {
             (Follower::new(&self.network, spec, wiring), Setbacks::default());
         loop {
             let before = follower.position().map(|position| position.tip);
-            let (condition, pace) = tokio::select! {
+            let (condition, next_step) = tokio::select! {
                 step = follower.step() => step,
                 never = self.publish_commits(spec) => match never {},
             };
             self.publish(condition, follower.position());
             let has_moved = before != follower.position().map(|position| position.tip);
-            if has_moved || !matches!(pace, Pace::Doubt | Pace::Retry) {
+            if has_moved || !matches!(next_step, NextStep::Doubt | NextStep::Retry) {
                 setbacks = Setbacks::default();
             }
             let (fetches, polling) = (follower.feed.take_fetches(), &mut follower.polling);
-            let pause = match pace {
-                Pace::Now => continue,
-                Pace::Doubt => setbacks.pause(fetches).max(polling.short_pause(DOUBT_PAUSE)),
-                Pace::Retry => setbacks.pause(fetches),
-                Pace::Soon => polling.short_pause(SOON),
-                Pace::Poll => polling.pause(),
+            let pause = match next_step {
+                NextStep::Now => continue,
+                NextStep::Doubt => setbacks.pause(fetches).max(polling.short_pause(DOUBT_PAUSE)),
+                NextStep::Retry => setbacks.pause(fetches),
+                NextStep::Soon => polling.short_pause(SOON),
+                NextStep::Poll => polling.pause(),
             };
-            if matches!(pace, Pace::Doubt | Pace::Retry) {
+            if matches!(next_step, NextStep::Doubt | NextStep::Retry) {
                 sleep(pause).await;
             } else if timeout(pause, inbox.woken()).await.is_ok() {
                 polling.signalled();

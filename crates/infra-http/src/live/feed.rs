@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     source::Source,
-    step::{Pace, Step},
+    step::{ReadPlan, Step},
 };
 
 /// How many steps are kept for readers that are a moment behind the others.
@@ -46,8 +46,8 @@ impl Feed {
         Self { source: Arc::new(source), slots: Mutex::default() }
     }
 
-    /// `pace` counts only if no other reader has asked for the same.
-    pub(super) fn slot(&self, bookmark: &Bookmark, pace: Pace) -> Arc<Slot> {
+    /// `plan` counts only if no other reader has asked for the same.
+    pub(super) fn slot(&self, bookmark: &Bookmark, plan: ReadPlan) -> Arc<Slot> {
         let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(slot) = slots.by_bookmark.get(bookmark).and_then(Weak::upgrade) {
             return slot;
@@ -55,7 +55,7 @@ impl Feed {
         let (source, from, (sender, outcome)) =
             (self.source.clone(), bookmark.clone(), watch::channel(None));
         let reading = tokio::spawn(async move {
-            if let Some(step) = source.step_after(&from, pace).await {
+            if let Some(step) = source.step_after(&from, plan).await {
                 sender.send_replace(Some(Arc::new(step)));
             }
         });

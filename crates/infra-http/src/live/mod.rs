@@ -35,7 +35,7 @@ use self::{
     feed::{Feed, Slot},
     filter::AddressFilter,
     source::Source,
-    step::Pace,
+    step::ReadPlan,
 };
 use crate::{
     Api, connections::Endless, error::ApiError, guard::TOKEN_PARAMETER, params::Params,
@@ -181,7 +181,7 @@ pub(crate) async fn answer(
         busy(format!("this instance already has {} live readers", api.most_live_readers))
     })?;
 
-    let pace = if from.is_some() { Pace::BEHIND } else { Pace::AT_TIP };
+    let plan = if from.is_some() { ReadPlan::BEHIND } else { ReadPlan::AT_TIP };
     let bookmark = match hub.start(name, &subscription, from).await {
         Ok(Some(bookmark)) => bookmark,
         Ok(None) => {
@@ -207,7 +207,7 @@ pub(crate) async fn answer(
     let feed = hub.feed((name.clone(), include), source)?;
     // An event with no data fires nothing in a browser, and gives it the id to come back with.
     let greeting = Bytes::from(format!("{RETRY}\nid: {bookmark}\n\n"));
-    let reader = Reader { slot: feed.slot(&bookmark, pace), feed, filter, bookmark, _place: place };
+    let reader = Reader { slot: feed.slot(&bookmark, plan), feed, filter, bookmark, _place: place };
     let events = stream::unfold(reader, async |mut reader| Some((reader.next().await?, reader)));
     let events =
         stream::iter([greeting]).chain(events.take_until(hub.replaced.clone().cancelled_owned()));
@@ -240,7 +240,7 @@ impl Reader {
         while let Ok(step) = timeout_at(heartbeat, self.slot.step()).await {
             let step = step?;
             self.bookmark = step.next().clone();
-            self.slot = self.feed.slot(&self.bookmark, step.pace);
+            self.slot = self.feed.slot(&self.bookmark, step.plan);
             let events = step.events(&self.filter);
             if !events.is_empty() {
                 return Some(events);

@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::step::{Pace, Step};
+use super::step::{ReadPlan, Step};
 use crate::Api;
 
 /// For what no signal announces: another instance's commit.
@@ -40,7 +40,7 @@ pub(super) struct Source {
 
 impl Source {
     /// `None` if `bookmark` is of another database.
-    pub(super) async fn step_after(&self, bookmark: &Bookmark, mut pace: Pace) -> Option<Step> {
+    pub(super) async fn step_after(&self, bookmark: &Bookmark, mut plan: ReadPlan) -> Option<Step> {
         // Storing blocks comes first. Readers lose nothing by falling behind.
         if self.api.monitor.is_backfilling(&self.network) {
             sleep(PAUSE_IN_BACKFILL).await;
@@ -49,20 +49,20 @@ impl Source {
         loop {
             committed.mark_unchanged();
             let news = match is_early {
-                true => self.read_early(bookmark, pace).await,
-                false => self.read(bookmark, pace).await,
+                true => self.read_early(bookmark, plan).await,
+                false => self.read(bookmark, plan).await,
             };
             match news {
-                Some(News::Update(update)) => return Some(Step::new(*update, pace)),
+                Some(News::Update(update)) => return Some(Step::new(*update, plan)),
                 Some(News::Foreign) => return None,
                 Some(News::Nothing(end)) => {
                     is_early = end < bookmark.next_block;
-                    pace.is_behind = end != bookmark.next_block;
+                    plan.is_behind = end != bookmark.next_block;
                 }
                 // It may have taken too long.
-                None => pace.blocks = 1,
+                None => plan.blocks = 1,
             }
-            match pace.is_behind {
+            match plan.is_behind {
                 true => sleep(POLL).await,
                 false => drop(timeout(POLL, committed.changed()).await),
             }
@@ -70,9 +70,9 @@ impl Source {
     }
 
     /// `None` if it failed.
-    async fn read(&self, bookmark: &Bookmark, pace: Pace) -> Option<News> {
-        let _turn = if pace.is_behind { self.reads_behind.acquire().await.ok() } else { None };
-        let news = self.api.live.after(&self.subscription, bookmark, pace.blocks).await;
+    async fn read(&self, bookmark: &Bookmark, plan: ReadPlan) -> Option<News> {
+        let _turn = if plan.is_behind { self.reads_behind.acquire().await.ok() } else { None };
+        let news = self.api.live.after(&self.subscription, bookmark, plan.blocks).await;
         let mut trouble = self.trouble.lock().await;
         match &news {
             Err(error) if trouble.replace(error.clone()).as_ref() != Some(error) => {
@@ -85,7 +85,7 @@ impl Source {
     }
 
     /// Readers that are ahead of the tables may each be at another block, and one look serves all.
-    async fn read_early(&self, bookmark: &Bookmark, pace: Pace) -> Option<News> {
+    async fn read_early(&self, bookmark: &Bookmark, plan: ReadPlan) -> Option<News> {
         let mut horizon = self.horizon.lock().await;
         let is_still_early = |it: &&Horizon| {
             it.seen_at.elapsed() < POLL
@@ -95,7 +95,7 @@ impl Source {
         if let Some(known) = horizon.as_ref().filter(is_still_early) {
             return Some(News::Nothing(known.end));
         }
-        let news = self.read(bookmark, pace).await;
+        let news = self.read(bookmark, plan).await;
         if let Some(News::Nothing(end)) = news {
             *horizon = Some(Horizon { seen_at: Instant::now(), epoch: bookmark.epoch, end });
         }

@@ -20,14 +20,14 @@ const MOST_BLOCKS: u64 = 512;
 
 /// How a step is read.
 #[derive(Clone, Copy)]
-pub(super) struct Pace {
+pub(super) struct ReadPlan {
     /// At most this many.
     pub blocks: u64,
     /// Whether the store is thought to have it already.
     pub is_behind: bool,
 }
 
-impl Pace {
+impl ReadPlan {
     pub(super) const AT_TIP: Self = Self { blocks: 2, is_behind: false };
     pub(super) const BEHIND: Self = Self { is_behind: true, ..Self::AT_TIP };
 }
@@ -37,23 +37,23 @@ type Spot = (usize, usize);
 
 pub(super) struct Step {
     update: Update,
-    /// That of the next.
-    pub pace: Pace,
+    /// How the next step is read.
+    pub plan: ReadPlan,
     /// So that a reader with a filter costs what it gets, and not what the step has.
     by_address: OnceLock<HashMap<Address, Vec<Spot>>>,
     written: Mutex<HashMap<AddressFilter, Bytes>>,
 }
 
 impl Step {
-    /// `pace` is what it was read with.
-    pub(super) fn new(update: Update, mut pace: Pace) -> Self {
+    /// `plan` is what it was read with.
+    pub(super) fn new(update: Update, mut plan: ReadPlan) -> Self {
         if let (Change::Blocks(blocks), true) = (&update.change, update.has_more) {
             let rows = blocks.iter().map(|block| block.content.rows.len() as u64).sum::<u64>();
-            let most = MOST_BLOCKS.min(2 * pace.blocks);
-            pace.blocks = (pace.blocks * ROWS / rows.max(1)).clamp(1, most);
+            let most = MOST_BLOCKS.min(2 * plan.blocks);
+            plan.blocks = (plan.blocks * ROWS / rows.max(1)).clamp(1, most);
         }
-        pace.is_behind = update.has_more;
-        Self { update, pace, by_address: OnceLock::new(), written: Mutex::default() }
+        plan.is_behind = update.has_more;
+        Self { update, plan, by_address: OnceLock::new(), written: Mutex::default() }
     }
 
     pub(super) fn next(&self) -> &Bookmark {

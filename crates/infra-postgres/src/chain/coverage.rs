@@ -40,7 +40,7 @@ pub(crate) async fn blocks_from(tx: &mut Tx, network: &StoredNetwork) -> Result<
 pub(crate) async fn leave_out_old_blocks(tx: &mut Tx, chain_id: ChainId) -> Result<()> {
     let unfilled = gaps::read_unfilled(tx, chain_id).await?.into_iter();
     if let Some(first) =
-        unfilled.filter(|it| !it.lack.is_contracts()).map(|it| it.unfilled_end).max()
+        unfilled.filter(|it| !it.lack.is_of_contract()).map(|it| it.unfilled_end).max()
     {
         restart_at(tx, chain_id, first, false).await?;
     }

@@ -14,16 +14,16 @@ use crate::{
 impl PgDerived {
     pub(crate) async fn holds(&self, tx: &mut Tx, network: &StoredNetwork) -> Result<Vec<Hold>> {
         let (mut holds, pruned_before) = (Vec::new(), network.position.pruned_before);
-        for standing in self.standings(tx).await?.iter().filter(|it| it.is_followed) {
-            let name = &standing.wanted.name;
-            let builds = standing.live().into_iter().chain(standing.target());
+        for table in self.table_states(tx).await?.iter().filter(|it| it.is_followed) {
+            let name = &table.wanted.name;
+            let builds = table.live().into_iter().chain(table.target());
             let mut readers = Vec::from_iter(builds.map(|it| (&it.layout, it.blocks.clone())));
-            if let (None, Some(first)) = (standing.target(), standing.first_block(pruned_before)) {
-                readers.push((&standing.wanted, first..first));
+            if let (None, Some(first)) = (table.target(), table.first_block(pruned_before)) {
+                readers.push((&table.wanted, first..first));
             }
             // One that needs a pruned block can't go on, whatever else is kept.
             for (layout, blocks) in readers.into_iter().filter(|it| it.1.end >= pruned_before) {
-                if layout.has_join && !standing.same_block {
+                if layout.has_join && !table.same_block {
                     holds.push(Hold { holder: Holder::Join(name.clone()), block: blocks.start });
                 } else if Some(blocks.end)
                     < self.database.end_of_sources(tx, network, layout).await?

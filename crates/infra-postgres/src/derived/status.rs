@@ -14,15 +14,15 @@ use crate::{
 impl PgDerived {
     pub(super) async fn read_statuses(&self) -> Result<Vec<DerivedStatus>> {
         let (mut tx, mut statuses) = (self.database.snapshot().await?, Vec::new());
-        for standing in self.standings(&mut tx).await? {
-            let (live, target) = (standing.live(), standing.target());
-            if live.is_none() && (standing.sources.is_none() || !standing.is_followed) {
+        for table in self.table_states(&mut tx).await? {
+            let (live, target) = (table.live(), table.target());
+            if live.is_none() && (table.sources.is_none() || !table.is_followed) {
                 continue;
             }
-            let is_filling = standing.sources.as_ref().is_none_or(|sources| sources.is_filling);
+            let is_filling = table.sources.as_ref().is_none_or(|sources| sources.is_filling);
             let state = match (target, live) {
-                _ if !standing.is_followed => DerivedState::Retired,
-                _ if standing.error.is_some() || target.is_some_and(|it| it.is_stuck) => {
+                _ if !table.is_followed => DerivedState::Retired,
+                _ if table.error.is_some() || target.is_some_and(|it| it.is_stuck) => {
                     DerivedState::Failing
                 }
                 (None, _) if is_filling => DerivedState::Waiting,
@@ -31,10 +31,9 @@ impl PgDerived {
                 _ => DerivedState::Rebuilding,
             };
             let network = read_network(&mut tx, self.chain_id).await?;
-            let end = self.database.end_of_sources(&mut tx, &network, &standing.wanted).await?;
-            let reached = target
-                .map(|it| it.blocks.end)
-                .or(standing.sources.as_ref().map(|it| it.first_block));
+            let end = self.database.end_of_sources(&mut tx, &network, &table.wanted).await?;
+            let reached =
+                target.map(|it| it.blocks.end).or(table.sources.as_ref().map(|it| it.first_block));
             let lag = end.zip(reached).map_or(0, |(end, reached)| end.saturating_sub(reached));
             let is_finished =
                 target.is_some_and(|it| it.is_live && (it.is_ready || it.blocks.is_empty()));
@@ -42,18 +41,18 @@ impl PgDerived {
                 Some(build) => self.covered(&mut tx, build).await?,
                 None => 0..0,
             };
-            let failing = target.filter(|_| standing.is_followed);
+            let failing = target.filter(|_| table.is_followed);
             statuses.push(DerivedStatus {
-                name: standing.wanted.name.clone(),
+                name: table.wanted.name.clone(),
                 state,
                 covered,
                 lag,
-                is_done: !standing.is_followed
-                    || standing.sources.is_none()
-                    || (is_finished && lag == 0 && !standing.is_missing),
-                error: standing.error.clone().or(failing.and_then(|it| it.error.clone())),
-                is_stuck: standing.error.is_some()
-                    || standing.is_held_back
+                is_done: !table.is_followed
+                    || table.sources.is_none()
+                    || (is_finished && lag == 0 && !table.is_missing),
+                error: table.error.clone().or(failing.and_then(|it| it.error.clone())),
+                is_stuck: table.error.is_some()
+                    || table.is_held_back
                     || failing.is_some_and(|it| it.is_stuck),
             });
         }

@@ -21,7 +21,7 @@ use crate::{
     sql::{Error, ReadColumn, Result, Tx, int, query},
 };
 
-/// In one snapshot.
+/// The most steps that are read from one snapshot.
 const MOST_STEPS: u64 = 8;
 const MOST_ROWS: u64 = 500_000;
 const MOST_MEBIBYTES: u64 = 32;

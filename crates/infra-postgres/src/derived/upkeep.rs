@@ -21,7 +21,7 @@ pub(super) struct Sources {
 }
 
 /// One table on one network.
-pub(super) struct Standing {
+pub(super) struct TableState {
     pub wanted: Layout,
     pub same_block: bool,
     wanted_id: u64,
@@ -44,7 +44,7 @@ enum Chore<'a> {
     Discard(&'a Build),
 }
 
-impl Standing {
+impl TableState {
     pub(super) fn live(&self) -> Option<&Build> {
         self.builds.iter().find(|build| build.is_live)
     }
@@ -86,7 +86,7 @@ impl Standing {
 }
 
 impl PgDerived {
-    pub(super) async fn standings(&self, tx: &mut Tx) -> Result<Vec<Standing>> {
+    pub(super) async fn table_states(&self, tx: &mut Tx) -> Result<Vec<TableState>> {
         let select = query(
             "SELECT t.*, l.layout, n.name = ANY(t.networks) AS is_followed, s.signature, s.first_block, s.is_filling,
                     live <> wanted AND EXISTS (SELECT FROM derived_builds b WHERE b.layout = wanted AND is_stuck) AS is_held_back,
@@ -111,7 +111,7 @@ impl PgDerived {
             .await?;
         let mut builds =
             builds.iter().map(|row| self.database.build(row)).collect::<Result<Vec<_>>>()?;
-        let standing = |row: &sqlx::postgres::PgRow| {
+        let state = |row: &sqlx::postgres::PgRow| {
             let wanted: Layout = row.read("layout")?;
             let sources = |signature| -> Result<_> {
                 Ok(Sources {
@@ -120,7 +120,7 @@ impl PgDerived {
                     is_filling: row.read("is_filling")?,
                 })
             };
-            Ok(Standing {
+            Ok(TableState {
                 same_block: row.read("same_block")?,
                 wanted_id: row.read("wanted")?,
                 live_id: row.read("live")?,
@@ -134,24 +134,24 @@ impl PgDerived {
                 wanted,
             })
         };
-        tables.iter().map(standing).collect()
+        tables.iter().map(state).collect()
     }
 
     pub(super) async fn keep_up(&self) -> Result<Vec<(BuildId, String)>> {
-        let mut standings = self.standings(&mut self.database.snapshot().await?).await?;
-        if standings.iter().any(|it| it.chore().is_some()) {
-            for standing in &standings {
-                let name = &standing.wanted.name;
-                let outcome = match standing.chore() {
+        let mut tables = self.table_states(&mut self.database.snapshot().await?).await?;
+        if tables.iter().any(|it| it.chore().is_some()) {
+            for table in &tables {
+                let name = &table.wanted.name;
+                let outcome = match table.chore() {
                     None => continue,
                     Some(Chore::Promote) => self.database.promote(name, None).await,
                     Some(_) => self.rearrange(name).await,
                 };
                 self.database.note_upkeep(name, outcome).await?;
             }
-            standings = self.standings(&mut self.database.snapshot().await?).await?;
+            tables = self.table_states(&mut self.database.snapshot().await?).await?;
         }
-        let followed = standings.iter().filter(|it| it.is_followed && !it.is_missing);
+        let followed = tables.iter().filter(|it| it.is_followed && !it.is_missing);
         let builds = followed
             .flat_map(|it| it.live().into_iter().chain(it.target().filter(|it| !it.is_live)));
         Ok(builds.map(|build| (build.id, build.layout.name.clone())).collect())
@@ -166,13 +166,13 @@ impl PgDerived {
             .bind(name)
             .execute(&mut *tx)
             .await?;
-        let standings = self.standings(&mut tx).await?;
-        let Some(standing) = standings.iter().find(|it| it.wanted.name == name) else {
+        let tables = self.table_states(&mut tx).await?;
+        let Some(table) = tables.iter().find(|it| it.wanted.name == name) else {
             return Ok(());
         };
-        match standing.chore() {
-            Some(Chore::Recreate) => self.recreate(&mut tx, standing).await?,
-            Some(Chore::Start(sources)) => self.start(&mut tx, standing, sources).await?,
+        match table.chore() {
+            Some(Chore::Recreate) => self.recreate(&mut tx, table).await?,
+            Some(Chore::Start(sources)) => self.start(&mut tx, table, sources).await?,
             Some(Chore::Discard(build)) => run(&mut tx, build.delete()).await?,
             Some(Chore::Promote) | None => {}
         }
@@ -180,7 +180,7 @@ impl PgDerived {
     }
 
     /// A table that no config has is forgotten.
-    async fn recreate(&self, tx: &mut Tx, Standing { wanted, .. }: &Standing) -> Result<()> {
+    async fn recreate(&self, tx: &mut Tx, TableState { wanted, .. }: &TableState) -> Result<()> {
         for build in self.database.builds_of(tx, &wanted.name).await? {
             run(tx, build.delete()).await?;
         }
@@ -196,30 +196,30 @@ impl PgDerived {
     }
 
     /// Where readers have nothing yet, they see the build grow.
-    async fn start(&self, tx: &mut Tx, standing: &Standing, sources: &Sources) -> Result<()> {
-        let is_live = standing.live().is_none() && standing.live_id == standing.wanted_id;
+    async fn start(&self, tx: &mut Tx, table: &TableState, sources: &Sources) -> Result<()> {
+        let is_live = table.live().is_none() && table.live_id == table.wanted_id;
         let pruned_before = read_network(tx, self.chain_id).await?.position.pruned_before;
-        let first_block = standing.first_block(pruned_before).unwrap_or(sources.first_block);
+        let first_block = table.first_block(pruned_before).unwrap_or(sources.first_block);
         if first_block > sources.first_block {
-            tracing::warn!(table = %standing.wanted.name, chain_id = %self.chain_id, "the blocks before {first_block} are pruned, so this table's totals leave them out");
+            tracing::warn!(table = %table.wanted.name, chain_id = %self.chain_id, "the blocks before {first_block} are pruned, so this table's totals leave them out");
         }
         let insert = query(
             "INSERT INTO derived_builds (layout, chain_id, signature, first_block, next_block, is_live)
              VALUES ($1, $2, $3, $4, $4, $5) RETURNING *, $6::text AS definition",
         )
-        .bind(int(standing.wanted_id))
+        .bind(int(table.wanted_id))
         .bind(int(self.chain_id.0))
         .bind(&sources.signature)
         .bind(int(first_block))
         .bind(is_live)
-        .bind(serde_json::json!(standing.wanted).to_string());
+        .bind(serde_json::json!(table.wanted).to_string());
         let build = self.database.build(&insert.fetch_one(&mut **tx).await?)?;
         tracing::info!(table = %build.layout.name, chain_id = %self.chain_id, "building a derived table from block {}", build.blocks.start);
         let mut statements = build.create();
         if is_live {
             // Attaching would make them under names of its own.
             let indexes =
-                self.database.other_indexes(&build).into_iter().filter(|_| standing.is_indexed);
+                self.database.other_indexes(&build).into_iter().filter(|_| table.is_indexed);
             statements.extend(indexes.map(|index| format!("CREATE INDEX {}", index.definition)));
             statements.push(build.attach(&self.database.in_derived(&build.layout.name)));
         }

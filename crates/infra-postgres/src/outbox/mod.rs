@@ -1,11 +1,11 @@
-//! Stream cursors. The tables that they point into are the outbox.
+//! Stream cursors: how far each stream has sent each network's stored rows.
 
 mod address_replays;
 mod backlog;
 mod control;
 mod dead_letters;
-mod debts;
 mod live;
+mod next_rows;
 mod page_size;
 mod view;
 
@@ -131,7 +131,7 @@ impl Outbox for PgOutbox {
                                 true => self.address_replay(&mut tx, &subscription.filter).await?,
                                 false => None,
                             };
-                            self.rows(&mut tx, &ready, cursor, row.read("last_gap")?, replay, blocks).await?
+                            self.next_rows(&mut tx, &ready, cursor, row.read("last_gap")?, replay, blocks).await?
                         }
                         (None, None) => Backlog::Empty,
                     };

@@ -17,7 +17,7 @@ use crate::{
     contracts::Verdict,
     gaps,
     networks::{lock_history, lock_network, read_networks},
-    precedence::{Configs, Standing, record_config},
+    precedence::{ConfigAge, Configs, record_config},
     sql::{Result, Tx, int, query},
 };
 
@@ -119,10 +119,9 @@ impl Database {
         loop {
             let mut tx = self.snapshot().await?;
             let configs = Configs::read(&mut tx, wanted.spec.chain_id).await?;
-            let standing = configs.standing(&mut tx, wanted).await?;
+            let age = configs.age(&mut tx, wanted).await?;
             drop(tx);
-            let (rehearsal, is_newest) =
-                (self.rehearse(wanted).await?, standing == Standing::Newest);
+            let (rehearsal, is_newest) = (self.rehearse(wanted).await?, age == ConfigAge::Newest);
             let yields = match is_newest {
                 true => rehearsal.allow().is_err() && self.has_replicas(network).await?,
                 false => wanted.is_repeated || self.has_replicas(network).await?,
@@ -132,7 +131,7 @@ impl Database {
             } else {
                 rehearsal.allow().map(|()| Authority::Full)?
             };
-            if !yields || standing != Standing::Obsolete {
+            if !yields || age != ConfigAge::Obsolete {
                 if !self.apply_to_network(wanted, authority, &configs).await? {
                     continue;
                 }

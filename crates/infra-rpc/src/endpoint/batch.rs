@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{
     Endpoint, Failure, Kind, Terms, Weight,
     limit::Limit,
-    retry::{Record, Repeats},
+    retry::{Repeats, TrackRecord},
 };
 
 /// A refused batch may be billed whole, so the first is small.
@@ -37,20 +37,20 @@ impl Endpoint {
         // After a batch fails whole, one call goes alone, and shows whether the size was at fault.
         let (mut failed_whole, mut repeats, mut parallel) = (None, Repeats::default(), 1);
         while !pending.is_empty() {
-            let (before, invested) = (pending.len(), pending.len() < params.len());
+            let (before, is_part_of_series) = (pending.len(), pending.len() < params.len());
             let size = match failed_whole {
                 Some(_) => 1,
                 None => limit.size((before as u64).min(self.throttle.largest_batch())),
             };
             let is_proven = size <= limit.proven();
-            let record = match (is_proven, invested) {
-                (false, _) => Record::Untried,
-                (true, false) => Record::Routine,
-                (true, true) => Record::Proven,
+            let record = match (is_proven, is_part_of_series) {
+                (false, _) => TrackRecord::Untried,
+                (true, false) => TrackRecord::Routine,
+                (true, true) => TrackRecord::Proven,
             };
             let count = size as usize * if is_proven { parallel } else { 1 };
             let asked: Vec<_> = pending.drain(..count.min(before)).collect();
-            let terms = Terms { weight: Weight::Heavy, record, invested };
+            let terms = Terms { weight: Weight::Heavy, record, is_part_of_series };
             let replies = asked.chunks(size as usize).map(|positions| async move {
                 let chunk: Vec<_> = positions.iter().map(|position| &params[*position]).collect();
                 self.request::<T>(method, &chunk, terms).await
@@ -81,7 +81,7 @@ impl Endpoint {
                         None => {}
                     }
                 }
-                Some(failure) if failure.ends_the_attempt() && !(invested && size > 1) => {
+                Some(failure) if failure.ends_the_attempt() && !(is_part_of_series && size > 1) => {
                     if failure.sent {
                         self.shrink_batches(size);
                     }

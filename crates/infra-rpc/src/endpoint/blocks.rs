@@ -10,7 +10,7 @@ use prism_domain::{
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::{Endpoint, Failure, Kind, Terms, Weight, retry::Record};
+use super::{Endpoint, Failure, Kind, Terms, Weight, retry::TrackRecord};
 use crate::{
     integrity::{Body, Rules},
     lock,
@@ -20,8 +20,8 @@ use crate::{
 const GET_BLOCK: &str = "eth_getBlockByNumber";
 /// A head that is at most this far above the last is taken at its word.
 const BELIEVABLE_RISE: u64 = 16;
-const LIGHT: Terms = Terms::new(Weight::Light, Record::Routine);
-const HEAVY: Terms = Terms::new(Weight::Heavy, Record::Routine);
+const LIGHT: Terms = Terms::new(Weight::Light, TrackRecord::Routine);
+const HEAVY: Terms = Terms::new(Weight::Heavy, TrackRecord::Routine);
 
 fn by_number(number: BlockNumber, transactions: bool) -> Value {
     json!([format!("{number:#x}"), transactions])
@@ -89,7 +89,7 @@ impl Endpoint {
         let first_answer = match served.load(Ordering::Relaxed) {
             true => None,
             false => {
-                let terms = Terms::new(Weight::Light, Record::Untried);
+                let terms = Terms::new(Weight::Light, TrackRecord::Untried);
                 Some(self.request_one::<WireHeader>(GET_BLOCK, &params, terms).await)
             }
         };
@@ -164,14 +164,14 @@ impl Endpoint {
         let own_logs_are_due =
             rules.quirks.block_logs || (rules.quirks.system_receipts && !complete);
         let own_logs = match own_logs_are_due {
-            true => self.block_logs(body, Record::Routine).await?,
+            true => self.block_logs(body, TrackRecord::Routine).await?,
             false => Vec::new(),
         };
         let block = rules.assemble(body, receipts, own_logs)?;
         let Err(unexplained) = rules.check_bloom(body, &block.logs) else { return Ok(block) };
 
         // The missing logs may be the block's own, on a chain that isn't known for having them.
-        let own_logs = self.block_logs(body, Record::Untried).await.unwrap_or_default();
+        let own_logs = self.block_logs(body, TrackRecord::Untried).await.unwrap_or_default();
         let listed: B256Set = body.transactions().iter().map(|tx| tx.hash).collect();
         let is_listed = |log: &WireLog| log.transaction_hash.is_some_and(|tx| listed.contains(&tx));
         if own_logs_are_due || own_logs.iter().all(is_listed) {
@@ -193,7 +193,11 @@ impl Endpoint {
         }
     }
 
-    async fn block_logs(&self, block: &Body, record: Record) -> Result<Vec<WireLog>, SourceFault> {
+    async fn block_logs(
+        &self,
+        block: &Body,
+        record: TrackRecord,
+    ) -> Result<Vec<WireLog>, SourceFault> {
         let params = json!([{ "blockHash": block.hash }]);
         let logs = self.call("eth_getLogs", &params, Terms::new(Weight::Heavy, record)).await;
         logs.map_err(|failure| failure.of(format!("the logs of block {}", block.number.0)))

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{
     Endpoint, Failure, Kind, Weight, failure,
-    retry::{INVESTED_PATIENCE, Record},
+    retry::{SERIES_PATIENCE, TrackRecord},
     throttle::PATIENCE,
     transport::Response,
 };
@@ -25,14 +25,14 @@ const EXPLANATION_BYTES: usize = 4_096;
 #[derive(Clone, Copy)]
 pub(super) struct Terms {
     pub weight: Weight,
-    pub record: Record,
+    pub record: TrackRecord,
     /// Whether earlier answers are of no use without this one.
-    pub invested: bool,
+    pub is_part_of_series: bool,
 }
 
 impl Terms {
-    pub(super) const fn new(weight: Weight, record: Record) -> Self {
-        Self { weight, record, invested: false }
+    pub(super) const fn new(weight: Weight, record: TrackRecord) -> Self {
+        Self { weight, record, is_part_of_series: false }
     }
 }
 
@@ -46,7 +46,7 @@ impl Endpoint {
     ) -> Vec<Result<T, Failure>> {
         let all_fail = |failure: Failure| params.iter().map(|_| Err(failure.clone())).collect();
         let (link, calls) = (&self.link, params.len() as u32);
-        let patience = if terms.invested { INVESTED_PATIENCE } else { PATIENCE };
+        let patience = if terms.is_part_of_series { SERIES_PATIENCE } else { PATIENCE };
         let _permit = match self.throttle.admit(calls, patience).await {
             Ok(permit) => permit,
             Err(failure) => return all_fail(failure),

@@ -7,7 +7,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::retry::Record;
+use super::retry::TrackRecord;
 use crate::lock;
 
 /// How often a fallback is used before the better methods are tried again. At first not at all,
@@ -49,7 +49,7 @@ impl State {
 }
 
 /// One request's way down the methods.
-pub(super) struct Descent<'a> {
+pub(super) struct MethodAttempt<'a> {
     fallback: &'a Fallback,
     /// The rank to start from.
     pub first: usize,
@@ -59,7 +59,7 @@ pub(super) struct Descent<'a> {
 }
 
 impl Fallback {
-    pub(super) async fn descend(&self) -> Descent<'_> {
+    pub(super) async fn attempt(&self) -> MethodAttempt<'_> {
         let mut gate = None;
         loop {
             {
@@ -67,7 +67,7 @@ impl Fallback {
                 let (settled, remembered) = (state.settled_rank(), state.rank.unwrap_or(0));
                 if settled.is_some() || gate.is_some() {
                     let (first, _gate) = (settled.unwrap_or(0), gate.filter(|_| settled.is_none()));
-                    return Descent { fallback: self, first, remembered, _gate };
+                    return MethodAttempt { fallback: self, first, remembered, _gate };
                 }
             }
             gate = Some(self.gate.lock().await);
@@ -84,12 +84,12 @@ impl Fallback {
     }
 }
 
-impl Descent<'_> {
-    pub(super) fn record_of(&self, rank: usize) -> Record {
+impl MethodAttempt<'_> {
+    pub(super) fn record_of(&self, rank: usize) -> TrackRecord {
         match lock(&self.fallback.state).answered & (1 << rank) {
-            _ if rank < self.remembered => Record::Failing,
-            0 => Record::Untried,
-            _ => Record::Proven,
+            _ if rank < self.remembered => TrackRecord::Failing,
+            0 => TrackRecord::Untried,
+            _ => TrackRecord::Proven,
         }
     }
 
@@ -144,10 +144,10 @@ mod tests {
     async fn retries(fallback: &Fallback, working: usize, count: u32) -> u32 {
         let mut retries = 0;
         for _ in 0..count {
-            let descent = fallback.descend().await;
-            let first = descent.first;
+            let attempt = fallback.attempt().await;
+            let first = attempt.first;
             retries += u32::from(first < working);
-            descent.answered(first.max(working));
+            attempt.answered(first.max(working));
         }
         retries
     }
@@ -166,17 +166,17 @@ mod tests {
         let fallback = Fallback::default();
         retries(&fallback, 0, 5).await;
         retries(&fallback, 2, 1).await;
-        assert_eq!(fallback.descend().await.first, 0);
+        assert_eq!(fallback.attempt().await.first, 0);
     }
 
     #[tokio::test]
     async fn methods_that_hang_are_passed_one_request_after_another() {
         let (fallback, mut stalls) = (Fallback::default(), 0);
         for _ in 0..100 {
-            let descent = fallback.descend().await;
-            match descent.first {
-                2 => descent.answered(2),
-                rank => (stalls, _) = (stalls + 1, descent.stalled(rank, 3)),
+            let attempt = fallback.attempt().await;
+            match attempt.first {
+                2 => attempt.answered(2),
+                rank => (stalls, _) = (stalls + 1, attempt.stalled(rank, 3)),
             }
         }
         assert_eq!(stalls, 2 + 2, "two at first, and one after 1 and after 16 uses");

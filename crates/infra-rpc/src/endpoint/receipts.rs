@@ -10,7 +10,7 @@ use tokio::{sync::Semaphore, time::Instant};
 use super::{
     Endpoint, Failure, Kind, Terms, Weight,
     fallback::Fallback,
-    retry::{LongWaits, Record},
+    retry::{LongWaits, TrackRecord},
 };
 use crate::{
     Check,
@@ -20,7 +20,7 @@ use crate::{
 };
 
 const ONE_RECEIPT: &str = "eth_getTransactionReceipt";
-const PROVEN: Terms = Terms::new(Weight::Heavy, Record::Proven);
+const PROVEN: Terms = Terms::new(Weight::Heavy, TrackRecord::Proven);
 /// More would share a rate limit among so many blocks that none is finished for minutes.
 const BLOCKS_ONE_BY_ONE: usize = 4;
 /// How long an endpoint that refused every method is taken to have none.
@@ -111,7 +111,7 @@ impl Endpoint {
         let answered: B256Set = answered.iter().map(|receipt| receipt.transaction_hash).collect();
         let listed = body.transactions().iter().map(|tx| tx.hash);
         let missing: Vec<_> = listed.filter(|hash| !answered.contains(hash)).collect();
-        self.one_by_one(&missing, Record::Failing, rules).await.unwrap_or_default()
+        self.one_by_one(&missing, TrackRecord::Failing, rules).await.unwrap_or_default()
     }
 
     async fn receipts_by_any_method(
@@ -120,11 +120,11 @@ impl Endpoint {
         rules: Rules,
     ) -> Result<(Vec<WireReceipt>, Method), Failure> {
         let (methods, is_empty) = (&self.link.receipts, body.transactions().is_empty());
-        let descent = methods.fallback.descend().await;
+        let attempt = methods.fallback.attempt().await;
         // The best method's failure says the most.
         let (mut first_failure, mut all_refused) = (None, true);
-        for (rank, method) in METHODS.into_iter().enumerate().skip(descent.first) {
-            let record = descent.record_of(rank);
+        for (rank, method) in METHODS.into_iter().enumerate().skip(attempt.first) {
+            let record = attempt.record_of(rank);
             let id = match method {
                 Method::ByHash => Some(json!([body.hash])),
                 Method::ByNumber => Some(json!([format!("{:#x}", body.number.0)])),
@@ -136,7 +136,7 @@ impl Endpoint {
                 }
                 None if is_empty => {
                     // No call was made, so it proves nothing of this method.
-                    descent.go_on_from(rank, 0);
+                    attempt.go_on_from(rank, 0);
                     if all_refused {
                         methods.note_refusal(body.number.0);
                     }
@@ -150,20 +150,20 @@ impl Endpoint {
             match outcome {
                 Ok(receipts) => {
                     methods.long_waits.answered();
-                    descent.answered(rank);
+                    attempt.answered(rank);
                     return Ok((receipts, method));
                 }
                 Err(failure) if failure.ends_the_attempt() => {
                     if methods.long_waits.blames_request(&failure) {
                         // A method that has never answered by hash won't be quicker by number.
-                        let is_new = method == Method::ByHash && record == Record::Untried;
-                        descent.stalled(rank + usize::from(is_new), METHODS.len());
+                        let is_new = method == Method::ByHash && record == TrackRecord::Untried;
+                        attempt.stalled(rank + usize::from(is_new), METHODS.len());
                     }
                     return Err(failure);
                 }
                 Err(failure) => {
                     all_refused &= failure.kind != Kind::Null;
-                    if record != Record::Failing || rank + 1 == METHODS.len() {
+                    if record != TrackRecord::Failing || rank + 1 == METHODS.len() {
                         first_failure.get_or_insert(failure);
                     }
                 }
@@ -172,7 +172,7 @@ impl Endpoint {
         if all_refused {
             methods.note_refusal(body.number.0);
         }
-        descent.failed();
+        attempt.failed();
         Err(first_failure.unwrap_or_else(|| Failure::new(Kind::Null, "")))
     }
 
@@ -180,7 +180,7 @@ impl Endpoint {
     async fn one_by_one(
         &self,
         hashes: &[B256],
-        record: Record,
+        record: TrackRecord,
         rules: Rules,
     ) -> Result<Vec<WireReceipt>, Failure> {
         let params: Vec<_> = hashes.iter().map(|hash| json!([hash])).collect();

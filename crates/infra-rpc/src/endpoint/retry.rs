@@ -12,13 +12,13 @@ const PAUSES_MS: [u64; 4] = [20, 100, 400, 1_000];
 
 /// With answers to lose, a request outwaits a rate limit that is counted by the minute or, where
 /// nothing speaks of one, by ten seconds.
-pub(super) const INVESTED_PATIENCE: Duration = Duration::from_secs(65);
+pub(super) const SERIES_PATIENCE: Duration = Duration::from_secs(65);
 const UNEXPLAINED_PATIENCE: Duration = Duration::from_secs(12);
-const INVESTED_PAUSE: Duration = Duration::from_secs(2);
+const SERIES_PAUSE: Duration = Duration::from_secs(2);
 
 /// How requests like this one have fared at the endpoint.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Record {
+pub(super) enum TrackRecord {
     /// Every node answers them, and giving up on one costs little.
     Routine,
     /// They were answered, and what would take their place is dearer.
@@ -29,7 +29,7 @@ pub(super) enum Record {
     Failing,
 }
 
-impl Record {
+impl TrackRecord {
     /// Whether a failure suggests that the endpoint has too much to do.
     pub(super) fn expects_answer(self) -> bool {
         matches!(self, Self::Routine | Self::Proven)
@@ -69,15 +69,15 @@ impl Repeats {
             return true;
         }
         let patience = match failure.kind {
-            _ if !terms.invested || failure.ends_the_attempt() => return false,
+            _ if !terms.is_part_of_series || failure.ends_the_attempt() => return false,
             Kind::Null | Kind::Oversized => return false,
-            Kind::Throttled => INVESTED_PATIENCE,
+            Kind::Throttled => SERIES_PATIENCE,
             _ => UNEXPLAINED_PATIENCE,
         };
         self.0 += 1;
-        let is_patient = INVESTED_PAUSE * self.0.saturating_sub(PAUSES_MS.len()) as u32 <= patience;
+        let is_patient = SERIES_PAUSE * self.0.saturating_sub(PAUSES_MS.len()) as u32 <= patience;
         if is_patient {
-            tokio::time::sleep(INVESTED_PAUSE).await;
+            tokio::time::sleep(SERIES_PAUSE).await;
         }
         is_patient
     }

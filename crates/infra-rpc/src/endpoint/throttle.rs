@@ -7,7 +7,7 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 
-use super::{Failure, Kind, pace::Pace};
+use super::{Failure, Kind, learnt_rate::LearntRate};
 use crate::lock;
 
 /// How long a request waits on a failing endpoint before it says so, and another is tried.
@@ -44,7 +44,7 @@ impl RateCap {
     }
 }
 
-/// On an overload it pauses, halves the concurrency and learns a pace. Answers undo all three.
+/// On an overload it pauses, halves the concurrency and learns a rate. Answers undo all three.
 pub(super) struct Throttle {
     permits: Semaphore,
     /// Keeps the requests that wait for their time in order.
@@ -63,7 +63,7 @@ struct State {
     /// The pauses since the last answer.
     pauses: u32,
     paused_until: Instant,
-    pace: Pace,
+    learnt_rate: LearntRate,
     next_slot: Instant,
     answered_at: Instant,
     /// What the last overload was.
@@ -96,7 +96,7 @@ impl Throttle {
                 strain: 0.0,
                 pauses: 0,
                 paused_until: now,
-                pace: Pace::default(),
+                learnt_rate: LearntRate::default(),
                 next_slot: now,
                 answered_at: now,
                 objection: None,
@@ -128,7 +128,8 @@ impl Throttle {
                 let (mut state, now) = (lock(&self.state), Instant::now());
                 let ready = state.paused_until.max(state.next_slot);
                 if ready <= now {
-                    let seconds = state.pace.rate().map_or(0.0, |rate| f64::from(calls) / rate);
+                    let seconds =
+                        state.learnt_rate.rate().map_or(0.0, |rate| f64::from(calls) / rate);
                     state.next_slot = now + Duration::from_secs_f64(seconds).min(PATIENCE);
                     return permit;
                 }
@@ -139,19 +140,19 @@ impl Throttle {
         }
     }
 
-    /// The most calls that one request should have at the present pace.
+    /// The most calls that one request should have at the present rate.
     pub(super) fn largest_batch(&self) -> u64 {
-        lock(&self.state).pace.rate().map_or(u64::MAX, |rate| (rate as u64 / 2).max(1))
+        lock(&self.state).learnt_rate.rate().map_or(u64::MAX, |rate| (rate as u64 / 2).max(1))
     }
 
     /// The calls a second that it last slowed down to.
     pub(super) fn rate_met(&self) -> Option<u32> {
-        lock(&self.state).pace.met
+        lock(&self.state).learnt_rate.met
     }
 
     pub(super) fn answered(&self, calls: u32, share: f64) {
         let (mut state, now) = (lock(&self.state), Instant::now());
-        state.pace.answered(calls);
+        state.learnt_rate.answered(calls);
         (state.strain, state.answered_at) = (state.strain * (1.0 - NEWEST_WEIGHT * share), now);
         if state.paused_until > now {
             return;
@@ -177,7 +178,7 @@ impl Throttle {
             let emphasis = if failure.kind == Kind::Throttled { RATE_LIMIT_EMPHASIS } else { 1.0 };
             state.strain += NEWEST_WEIGHT * share * (emphasis - state.strain);
             if share > 0.0 && state.pauses == 0 {
-                state.pace.failed();
+                state.learnt_rate.failed();
             }
             let is_told = failure.wait.is_some() || failure.kind == Kind::TimedOut;
             if is_told || (share > 0.0 && state.strain > OVERLOAD) {
@@ -196,8 +197,8 @@ impl Throttle {
         state.owed += withdrawn - self.permits.forget_permits(withdrawn);
         (state.successes, state.overloaded_before) = (0, true);
         match state.pauses {
-            0 if failure.kind != Kind::TimedOut => state.pace.learn(),
-            OUTAGE_PAUSES => state.pace.forget(),
+            0 if failure.kind != Kind::TimedOut => state.learnt_rate.learn(),
+            OUTAGE_PAUSES => state.learnt_rate.forget(),
             _ => {}
         }
         let pause = (FIRST_PAUSE * 2u32.pow(state.pauses.min(8))).min(LONGEST_PAUSE);

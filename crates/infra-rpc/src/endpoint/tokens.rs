@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     Endpoint, Failure, Kind, Terms, Weight,
-    retry::{Record, Repeats},
+    retry::{Repeats, TrackRecord},
 };
 use crate::wire::Quantity;
 
@@ -13,8 +13,8 @@ const CALL: &str = "eth_call";
 /// Ample for a proxy. It also bounds an answer to about a megabyte, since memory costs gas.
 const GAS: &str = "0x1e8480";
 /// A token's refusal says nothing of the endpoint's load.
-const FOR_TOKEN: Terms = Terms::new(Weight::Light, Record::Untried);
-const FOR_ENDPOINT: Terms = Terms::new(Weight::Light, Record::Routine);
+const FOR_TOKEN: Terms = Terms::new(Weight::Light, TrackRecord::Untried);
+const FOR_ENDPOINT: Terms = Terms::new(Weight::Light, TrackRecord::Routine);
 /// How nodes usually say that the code has failed. Other words take a few more calls.
 const EXECUTION_FAILED: [&str; 5] =
     ["revert", "invalid opcode", "out of gas", "invalid jump", "vm execution error"];

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{
     Endpoint, Failure, Kind, Terms, Weight,
     fallback::Fallback,
-    retry::{LongWaits, Record},
+    retry::{LongWaits, TrackRecord},
 };
 use crate::{
     Check,
@@ -83,28 +83,28 @@ impl Endpoint {
         rules: Rules,
     ) -> Result<Movements, SourceFault> {
         let methods = &self.link.traces;
-        let descent = methods.fallback.descend().await;
+        let attempt = methods.fallback.attempt().await;
         let (mut refusals, mut unusable) = (Vec::<Failure>::new(), None);
-        for (rank, method) in METHODS.into_iter().enumerate().skip(descent.first) {
-            match self.trace(method, body, descent.record_of(rank), rules).await {
+        for (rank, method) in METHODS.into_iter().enumerate().skip(attempt.first) {
+            match self.trace(method, body, attempt.record_of(rank), rules).await {
                 Ok(traces) => match transfers::from_traces(body, block, &traces, rules) {
                     Ok(movements) => {
                         methods.long_waits.answered();
-                        descent.answered(rank);
+                        attempt.answered(rank);
                         return Ok(movements);
                     }
                     Err(fault) => drop(unusable.get_or_insert(fault)),
                 },
                 Err(failure) if failure.ends_the_attempt() => {
                     if methods.long_waits.blames_request(&failure) {
-                        descent.stalled(rank, METHODS.len());
+                        attempt.stalled(rank, METHODS.len());
                     }
                     return Err(failure.into());
                 }
                 Err(failure) => refusals.push(failure),
             }
         }
-        descent.failed();
+        attempt.failed();
         let number = block.header.number;
         let is_offered = refusals.iter().any(|failure| failure.kind != Kind::NoSuchMethod);
         // geth refuses to trace the genesis block.
@@ -137,8 +137,8 @@ impl Endpoint {
         for tx in body.transactions() {
             let params = json!([tx.hash, { "tracer": "callTracer", "timeout": TRACER_TIMEOUT }]);
             let terms = Terms {
-                invested: !traces.is_empty(),
-                ..Terms::new(Weight::Trace, Record::Routine)
+                is_part_of_series: !traces.is_empty(),
+                ..Terms::new(Weight::Trace, TrackRecord::Routine)
             };
             let trace = match self.call(ONE_BY_ONE, &params, terms).await {
                 Ok(trace) => trace,
@@ -166,7 +166,7 @@ impl Endpoint {
         &self,
         method: &'static str,
         body: &Body,
-        record: Record,
+        record: TrackRecord,
         rules: Rules,
     ) -> Result<Vec<TxTrace>, Failure> {
         let terms = Terms::new(Weight::Trace, record);

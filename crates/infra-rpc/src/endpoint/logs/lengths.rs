@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Answer, Wanted};
 use crate::{
-    endpoint::{Endpoint, Terms, Weight, retry::Record},
+    endpoint::{Endpoint, Terms, Weight, retry::TrackRecord},
     integrity::{Rules, inconsistent},
     lock,
 };
@@ -123,7 +123,7 @@ impl Endpoint {
         let [from, to] = [block.saturating_sub(NEIGHBOURS), block].map(|it| format!("{it:#x}"));
         let (params, terms) = (
             json!([{ "fromBlock": from, "toBlock": to }]),
-            Terms::new(Weight::LogRange, Record::Untried),
+            Terms::new(Weight::LogRange, TrackRecord::Untried),
         );
         let all = self.call::<Vec<IgnoredAny>>("eth_getLogs", &params, terms).await;
         let length = all.map_or(0, |all| all.len());

@@ -1,16 +1,16 @@
 //! Logs over a range of blocks, by the cheapest method that the endpoint has.
 
-mod gaps;
 mod group;
 mod lengths;
+mod omissions;
 mod positions;
 mod search;
 mod wanted;
 
 use futures_util::{StreamExt, stream};
-use gaps::{Answer, Scrutiny};
 use group::{Blocks, group};
 use lengths::Lengths;
+use omissions::{Answer, Sampling};
 use positions::Positions;
 use prism_domain::{
     Address, BlockNumber,
@@ -64,7 +64,7 @@ pub(super) struct Methods {
     blocks_of_all: Limit,
     addresses: Limit,
     topics: Limit,
-    scrutiny: Scrutiny,
+    sampling: Sampling,
     lengths: Lengths,
     positions: Positions,
     long_waits: LongWaits,
@@ -74,14 +74,14 @@ impl Default for Methods {
     fn default() -> Self {
         let [blocks, blocks_of_all, addresses, topics] =
             [u64::MAX, u64::MAX, LARGEST_LIST, LARGEST_LIST].map(|most| Limit::new(most, most));
-        let (fallbacks, scrutiny, lengths, positions, long_waits) = <_>::default();
+        let (fallbacks, sampling, lengths, positions, long_waits) = <_>::default();
         Self {
             fallbacks,
             blocks,
             blocks_of_all,
             addresses,
             topics,
-            scrutiny,
+            sampling,
             lengths,
             positions,
             long_waits,
@@ -121,7 +121,7 @@ impl Methods {
             addresses_in_a_filter: self.addresses.met(),
             topics_in_a_filter: self.topics.met(),
             logs_in_an_answer: self.lengths.cut_off_at().map(|logs| logs as u64),
-            leaves_out_logs: self.scrutiny.is_on_probation(),
+            leaves_out_logs: self.sampling.checks_every_block(),
             demands_addresses: self.in_use(MANY) == Method::ByAddress,
             logs_from_receipts: in_use.any(|method| method == Method::WholeBlocks),
             ..Findings::default()
@@ -160,27 +160,27 @@ impl Endpoint {
         rules: Rules,
     ) -> Result<LogPage, SourceFault> {
         let (first, known, order) = (*query.range.start(), &self.link.logs, ORDERS[at]);
-        let (descent, mut first_fault) = (known.fallbacks[at].descend().await, None);
-        for (rank, method) in order.iter().enumerate().skip(descent.first) {
+        let (attempt, mut first_fault) = (known.fallbacks[at].attempt().await, None);
+        for (rank, method) in order.iter().enumerate().skip(attempt.first) {
             let addresses = match method {
                 Method::ByAddress => wanted.addresses,
                 Method::ByTopic => &[],
                 Method::WholeBlocks => break,
             };
-            let scope = Scope::Range(first, blocks.min(known.scrutiny.most_blocks()));
+            let scope = Scope::Range(first, blocks.min(known.sampling.most_blocks()));
             let mut search =
-                Search::new(self, scope, addresses, &query.filter, descent.record_of(rank));
+                Search::new(self, scope, addresses, &query.filter, attempt.record_of(rank));
             let first_answer = search.step().await;
             let is_dear = first_answer.is_ok() && self.is_dearer_than_receipts(&search);
             let is_long = is_dear || (first_answer.is_ok() && known.takes_many_pieces(wanted));
             if is_long && at == FEW && known.in_use(MANY) == Method::ByTopic {
-                descent.answered(rank);
+                attempt.answered(rank);
                 return Box::pin(self.logs_by(MANY, query, wanted, blocks, rules)).await;
             }
             if is_dear
                 && let Ok(page) = self.whole_blocks(first, search.span().1, wanted, rules).await
             {
-                descent.answered(rank);
+                attempt.answered(rank);
                 return Ok(page);
             }
             let outcome = match first_answer {
@@ -189,16 +189,17 @@ impl Endpoint {
             };
             match outcome {
                 Ok(()) => {
-                    descent.answered(rank);
+                    attempt.answered(rank);
                     let mut answer = search.into_answer(rules)?;
-                    self.fill_gaps(&mut answer, wanted, query.witness_from, rules).await?;
+                    self.restore_omitted_logs(&mut answer, wanted, query.witness_from, rules)
+                        .await?;
                     let mut blocks: Vec<_> = answer.blocks.into_values().collect();
                     blocks.iter_mut().for_each(|it| it.logs.retain(|log| wanted.matches(log)));
                     return Ok(LogPage { through: answer.through, blocks });
                 }
                 Err(Refusal { failure, blames_method }) if failure.ends_the_attempt() => {
                     if blames_method {
-                        descent.stalled(rank, order.len());
+                        attempt.stalled(rank, order.len());
                     }
                     return Err(failure.into());
                 }
@@ -208,14 +209,14 @@ impl Endpoint {
             }
         }
         // One block with too many logs says little of the next, so pages start short.
-        let page = self.whole_blocks(first, blocks.min(1 << descent.setbacks()), wanted, rules);
+        let page = self.whole_blocks(first, blocks.min(1 << attempt.setbacks()), wanted, rules);
         match page.await {
             Ok(page) => {
-                descent.answered(order.len() - 1);
+                attempt.answered(order.len() - 1);
                 Ok(page)
             }
             Err(fault) => {
-                descent.failed();
+                attempt.failed();
                 let is_failed_check = matches!(fault, SourceFault::Inconsistent(_));
                 Err(first_fault.filter(|_| !is_failed_check).unwrap_or(fault))
             }

@@ -11,7 +11,7 @@ use prism_domain::{
     ports::{LogBlock, SourceFault},
 };
 
-use super::{Answer, Wanted, gaps::Headers};
+use super::{Answer, Wanted, omissions::Headers};
 use crate::{endpoint::Endpoint, integrity::Rules, lock, wire::WireHeader};
 
 /// The first blocks with logs are all looked up, and then one in this many answers.

@@ -12,7 +12,7 @@ use crate::{
     endpoint::{
         Endpoint, Failure, Kind, Terms, Weight,
         limit::Limit,
-        retry::{Record, Repeats},
+        retry::{Repeats, TrackRecord},
     },
     integrity::Rules,
     wire::WireLog,
@@ -39,7 +39,7 @@ pub(super) enum Scope {
 pub(super) struct Search<'a> {
     endpoint: &'a Endpoint,
     limits: [&'a Limit; 3],
-    record: Record,
+    record: TrackRecord,
     scope: Scope,
     /// The addresses and topics that are still to be asked for. No addresses are all addresses.
     pending: Vec<Lists<'a>>,
@@ -62,7 +62,7 @@ impl<'a> Search<'a> {
         scope: Scope,
         addresses: &'a [Address],
         filter: &'a LogFilter,
-        record: Record,
+        record: TrackRecord,
     ) -> Self {
         let known = &endpoint.link.logs;
         let blocks = if addresses.is_empty() { &known.blocks_of_all } else { &known.blocks };
@@ -123,7 +123,7 @@ impl<'a> Search<'a> {
         let other_topics = topics.get(size[2] as usize..).unwrap_or_default();
         self.pending.extend((!other_addresses.is_empty()).then_some((other_addresses, topics)));
         self.pending.extend((!other_topics.is_empty()).then_some((asked, other_topics)));
-        (self.answered, self.record) = ((self.answered.0 + 1, size), Record::Proven);
+        (self.answered, self.record) = ((self.answered.0 + 1, size), TrackRecord::Proven);
         Ok(())
     }
 
@@ -164,7 +164,7 @@ impl<'a> Search<'a> {
             let expected = numbers.clone().filter(|number| (from..=to).contains(number)).count();
             let size = [to + 1 - from, size[1], size[2]];
             let end = self.params(Scope::Range(from, size[BLOCKS]), size, (addresses, topics));
-            let terms = Terms { record: Record::Proven, ..terms };
+            let terms = Terms { record: TrackRecord::Proven, ..terms };
             let again: Vec<IgnoredAny> = self.endpoint.call("eth_getLogs", &end, terms).await?;
             if again.len() > expected {
                 return Err(cut_off());
@@ -189,8 +189,8 @@ impl<'a> Search<'a> {
             let is_proven = self.unproven(size).next().is_none();
             let terms = Terms {
                 weight: if size[BLOCKS] == 1 { Weight::Heavy } else { Weight::LogRange },
-                record: if is_proven { self.record } else { Record::Untried },
-                invested: self.answered.0 > 0,
+                record: if is_proven { self.record } else { TrackRecord::Untried },
+                is_part_of_series: self.answered.0 > 0,
             };
             let failure = match self.ask(size, (addresses, topics), terms).await {
                 Ok((logs, unchecked)) => {
@@ -204,7 +204,7 @@ impl<'a> Search<'a> {
             };
             let most_repeats = match failure.kind {
                 Kind::TooLarge | Kind::Oversized => 0,
-                _ if terms.record != Record::Proven || failure.ends_the_attempt() => 0,
+                _ if terms.record != TrackRecord::Proven || failure.ends_the_attempt() => 0,
                 Kind::Throttled => 2,
                 _ => 1,
             };
@@ -221,7 +221,7 @@ impl<'a> Search<'a> {
                 return Err(Refusal { failure, blames_method: is_blamed });
             }
             let divisor = match self.record {
-                Record::Failing => u64::MAX,
+                TrackRecord::Failing => u64::MAX,
                 _ if failure.ends_the_attempt() => DIVISORS[2],
                 _ => divisors.next().unwrap_or(u64::MAX),
             };

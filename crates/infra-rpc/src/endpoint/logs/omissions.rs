@@ -22,7 +22,7 @@ use super::{
     search::{Scope, Search},
 };
 use crate::{
-    endpoint::{Endpoint, retry::Record},
+    endpoint::{Endpoint, retry::TrackRecord},
     integrity::{Rules, inconsistent},
     lock,
     wire::WireHeader,
@@ -32,37 +32,37 @@ use crate::{
 const SAMPLE: u64 = 8;
 /// Each range earns the look-up of one block, and this many can be saved up. Without that bound,
 /// samples would be most of the calls where ranges are short and logs are few.
-const SAVINGS: u64 = 64;
-/// After a gap, every block is looked up, until this many have had their logs served rightly.
-const PROBATION: usize = 64;
+const SAMPLE_BUDGET: u64 = 64;
+/// After an omission, every block is looked up, until this many have had their logs served rightly.
+const FULL_CHECK_BLOCKS: usize = 64;
 /// The most blocks in a range that is looked up whole.
-const PROBATION_SPAN: u64 = 512;
+const FULL_CHECK_SPAN: u64 = 512;
 /// No node prunes the receipts of blocks this close to its head.
 const NEVER_PRUNED: u64 = 64;
 
 /// How closely an endpoint's answers about old blocks are checked.
 #[derive(Default)]
-pub(super) struct Scrutiny(Mutex<State>);
+pub(super) struct Sampling(Mutex<State>);
 
 #[derive(Default)]
 struct State {
     spent: u64,
-    probation: usize,
+    full_checks_left: usize,
 }
 
-impl Scrutiny {
-    pub(super) fn is_on_probation(&self) -> bool {
-        lock(&self.0).probation > 0
+impl Sampling {
+    pub(super) fn checks_every_block(&self) -> bool {
+        lock(&self.0).full_checks_left > 0
     }
 
     pub(super) fn most_blocks(&self) -> u64 {
-        if self.is_on_probation() { PROBATION_SPAN } else { u64::MAX }
+        if self.checks_every_block() { FULL_CHECK_SPAN } else { u64::MAX }
     }
 
     fn sample(&self, wanted: u64) -> u64 {
         let mut state = lock(&self.0);
         state.spent = state.spent.saturating_sub(1);
-        let blocks = wanted.min(SAMPLE).min(SAVINGS - state.spent);
+        let blocks = wanted.min(SAMPLE).min(SAMPLE_BUDGET - state.spent);
         state.spent += blocks;
         blocks
     }
@@ -83,43 +83,47 @@ pub(super) type Headers = BTreeMap<BlockNumber, WireHeader>;
 impl Endpoint {
     /// Dates the answer's blocks, names each from `first_to_confirm` on, and adds the logs left out.
     /// That may end it sooner.
-    pub(super) async fn fill_gaps(
+    pub(super) async fn restore_omitted_logs(
         &self,
         answer: &mut Answer,
         wanted: &Wanted<'_>,
         first_to_confirm: BlockNumber,
         rules: Rules,
     ) -> Result<(), SourceFault> {
-        let (scrutiny, mut headers) = (&self.link.logs.scrutiny, Headers::new());
+        let (sampling, mut headers) = (&self.link.logs.sampling, Headers::new());
         self.check_lengths(answer, wanted, rules).await?;
-        if !scrutiny.is_on_probation() {
+        if !sampling.checks_every_block() {
             let last_served = answer.blocks.last_key_value().map(|(number, _)| number + 1);
             // A lagging backend leaves out the end of a range.
             let tail = answer.through + 1 - last_served.unwrap_or(answer.first);
-            let from = first_to_confirm.min(answer.through + 1 - scrutiny.sample(tail));
+            let from = first_to_confirm.min(answer.through + 1 - sampling.sample(tail));
             let mut suspects = self.look_up(answer, &mut headers, from, wanted, rules).await?;
             let old = suspects.partition_point(|number| *number < first_to_confirm);
             suspects.drain(..old.saturating_sub(1));
             suspects.extend(self.place_logs(answer, &mut headers, wanted, rules).await?);
-            let gaps = self.read_again(answer, suspects, wanted, rules).await?;
-            // Only a sample of old blocks was read, so one gap there may stand for many.
-            let Some(gap) = gaps.first().filter(|gap| **gap < first_to_confirm) else {
+            let omissions = self.read_again(answer, suspects, wanted, rules).await?;
+            // Only a sample of old blocks was read, so one omission there may stand for many.
+            let Some(block) = omissions.first().filter(|block| **block < first_to_confirm) else {
                 return Ok(());
             };
             tracing::warn!(
                 endpoint = %self.label,
-                "eth_getLogs left out the logs of block {gap}, so every block is checked for now"
+                "eth_getLogs left out the logs of block {block}, so every block is checked for now"
             );
-            lock(&scrutiny.0).probation = PROBATION;
+            lock(&sampling.0).full_checks_left = FULL_CHECK_BLOCKS;
         }
-        answer.through = answer.through.min(answer.first + PROBATION_SPAN - 1);
+        answer.through = answer.through.min(answer.first + FULL_CHECK_SPAN - 1);
         answer.blocks.split_off(&(answer.through + 1));
         let mut suspects = self.look_up(answer, &mut headers, 0, wanted, rules).await?;
         suspects.extend(self.place_logs(answer, &mut headers, wanted, rules).await?);
-        let gaps = self.read_again(answer, suspects, wanted, rules).await?;
+        let omissions = self.read_again(answer, suspects, wanted, rules).await?;
         let served = answer.blocks.values().filter(|block| !block.logs.is_empty()).count();
-        let probation = &mut lock(&scrutiny.0).probation;
-        *probation = if gaps.is_empty() { probation.saturating_sub(served) } else { PROBATION };
+        let full_checks_left = &mut lock(&sampling.0).full_checks_left;
+        *full_checks_left = if omissions.is_empty() {
+            full_checks_left.saturating_sub(served)
+        } else {
+            FULL_CHECK_BLOCKS
+        };
         Ok(())
     }
 
@@ -192,15 +196,15 @@ impl Endpoint {
         let mut reads = stream::iter(ids)
             .map(|id| async move { self.logs_of(id, wanted, rules).await.map(|logs| (id, logs)) })
             .buffered(self.parallel_reads());
-        let mut gaps = Vec::new();
+        let mut omissions = Vec::new();
         while let Some((id, logs)) = reads.try_next().await? {
             let Some(known) = answer.blocks.get_mut(&id.number) else { continue };
             if known.logs.iter().filter(|log| wanted.matches(log)).count() < logs.len() {
-                gaps.push(id.number);
+                omissions.push(id.number);
             }
             known.logs = logs;
         }
-        Ok(gaps)
+        Ok(omissions)
     }
 
     /// From the block's receipts or, at an endpoint that serves none, by the block's hash, which a
@@ -231,7 +235,7 @@ impl Endpoint {
         }
         let addresses = self.link.logs.addresses_to_name(wanted);
         let mut search =
-            Search::new(self, Scope::Block(id), addresses, wanted.filter, Record::Proven);
+            Search::new(self, Scope::Block(id), addresses, wanted.filter, TrackRecord::Proven);
         search.finish().await.map_err(|refusal| refusal.failure)?;
         let mut answer = search.into_answer(rules)?;
         self.check_lengths(&mut answer, wanted, rules).await?;

@@ -5,19 +5,19 @@ use std::{collections::VecDeque, time::Duration};
 use tokio::time::Instant;
 
 const SECOND: Duration = Duration::from_secs(1);
-/// A pace starts a little under what was answered, and passes it after about four seconds.
+/// A learnt rate starts a little under what was answered, and passes it after about four seconds.
 const MARGIN: f64 = 0.9;
 const DOUBLING_SECONDS: f64 = 8.0;
-/// A pace that has grown this much was no limit.
+/// A learnt rate that has grown this much was no limit.
 const OUTGROWN: f64 = 8.0;
-/// A pace ends at this many failures. If they came from a rate limit, more follow and it is learnt
-/// anew. If they didn't, slowing down was no cure.
+/// A learnt rate ends at this many failures. If they came from a rate limit, more follow and it is
+/// learnt anew. If they didn't, slowing down was no cure.
 const FAILURES: u32 = 2;
 /// As many as a block at the head takes, so fewer say nothing of a limit.
 const FEWEST_CALLS: u32 = 5;
 
 #[derive(Default)]
-pub(super) struct Pace {
+pub(super) struct LearntRate {
     /// When calls were answered in the last second, and how many.
     answered: VecDeque<(Instant, u32)>,
     learnt: Option<Learnt>,
@@ -38,7 +38,7 @@ impl Learnt {
     }
 }
 
-impl Pace {
+impl LearntRate {
     /// Calls a second.
     pub(super) fn rate(&self) -> Option<f64> {
         self.learnt.as_ref().map(Learnt::rate)

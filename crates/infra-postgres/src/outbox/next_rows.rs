@@ -23,7 +23,7 @@ fn emitter(row: &Row) -> Option<Address> {
 
 impl PgOutbox {
     /// The gaps up to `last_gap` are older than the cursor.
-    pub(super) async fn rows(
+    pub(super) async fn next_rows(
         &self,
         tx: &mut Tx,
         ready: &Ready,

@@ -15,13 +15,13 @@ const PATIENCE: Duration = Duration::from_secs(300);
 
 /// The failures of one piece of work.
 #[derive(Default)]
-pub(super) struct Persistence {
+pub(super) struct Retries {
     failing_since: Option<Instant>,
     backoff: Backoff,
     complaints: Complaints,
 }
 
-impl Persistence {
+impl Retries {
     /// Says why it waits, and pauses before the next attempt. Fails if there is to be none.
     pub(super) async fn after(&mut self, error: impl Into<ExportError>) -> Result<(), ExportError> {
         use SourceFault::{Unsupported, WrongChain};
@@ -46,14 +46,14 @@ impl Persistence {
 }
 
 /// Repeats `attempt` until it succeeds, or there is no point.
-pub(super) async fn persist<T, E: Into<ExportError>>(
+pub(super) async fn with_retries<T, E: Into<ExportError>>(
     mut attempt: impl AsyncFnMut() -> Result<T, E>,
 ) -> Result<T, ExportError> {
-    let mut persistence = Persistence::default();
+    let mut retries = Retries::default();
     loop {
         match attempt().await {
             Ok(outcome) => return Ok(outcome),
-            Err(error) => persistence.after(error).await?,
+            Err(error) => retries.after(error).await?,
         }
     }
 }
