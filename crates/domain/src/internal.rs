@@ -20,8 +20,8 @@ pub use crate::{
     lake::*,
     model::{
         AccountActivity, Activity, Condition, ConfiguredStart, IndexSettings, NativeTransfer,
-        NetworkSpec, NetworkStatus, ReorgSummary, Segment, StoredNetwork, StoredToken, Token,
-        TransferCause, account_activity,
+        NetworkSpec, NetworkStatus, ReorgSummary, Segment, StoredNetwork, Token, TransferCause,
+        account_activity,
     },
     ports::{
         contract::*, derived::*, history::*, lake::*, lease::*, live::*, network::*, outbox::*,

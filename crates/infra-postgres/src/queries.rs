@@ -4,11 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use prism_domain::{
-    Address, ChainId,
-    internal::{
-        FoundReorg, NetworkRegistry, Queries, ReorgQuery, Snapshot, StoredNetwork, StoredToken,
-        Table, Token, TokenQuery,
-    },
+    ChainId,
+    internal::{FoundReorg, Queries, ReorgQuery, Snapshot, Table},
     ports::StoreError,
 };
 use sqlx::{AssertSqlSafe, postgres::PgRow};
@@ -24,46 +21,12 @@ use crate::{
 /// Use it on [`Database::for_readers`], whose pool and timeout are its own.
 #[async_trait]
 impl Queries for Database {
-    async fn network(&self, name: &str) -> Result<Option<StoredNetwork>, StoreError> {
-        Ok(self.networks().await?.into_iter().find(|network| network.spec.name.as_str() == name))
-    }
-
     async fn open(&self, derived: &[Arc<Table>]) -> Result<Box<dyn Snapshot>, StoreError> {
         Ok(Box::new(PgSnapshot::open(self, derived).await?))
     }
 
     async fn derived_tables(&self) -> Result<Vec<Arc<Table>>, StoreError> {
         Ok(self.live_layouts().await?.iter().map(Layout::table).collect())
-    }
-
-    async fn tokens(
-        &self,
-        chain_id: ChainId,
-        wanted: &TokenQuery,
-    ) -> Result<Vec<StoredToken>, StoreError> {
-        port(async {
-            let (block, address) = wanted.before.unwrap_or((u64::MAX, Address::ZERO));
-            let select = query(
-                "SELECT * FROM tokens
-                 WHERE chain_id = $1 AND ($2::bytea IS NULL OR token_address = $2) AND (first_block, token_address) < ($3, $4)
-                 ORDER BY first_block DESC, token_address DESC LIMIT $5",
-            )
-            .bind(int(chain_id.0))
-            .bind(wanted.address.map(Address::into_array))
-            .bind(int(block))
-            .bind(address.into_array())
-            .bind(int(wanted.limit));
-            let stored = |row: &PgRow| {
-                let (name, symbol) = (row.read("name")?, row.read("symbol")?);
-                Ok(StoredToken {
-                    address: row.read("token_address")?,
-                    first_block: row.read("first_block")?,
-                    token: Token { name, symbol, decimals: row.read("decimals")? },
-                })
-            };
-            select.fetch_all(&mut *self.snapshot().await?).await?.iter().map(stored).collect()
-        })
-        .await
     }
 
     async fn reorgs(

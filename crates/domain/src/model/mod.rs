@@ -20,5 +20,5 @@ pub use reorg::{Reorg, ReorgSource, RollbackCause};
 pub use rows::BlockRows;
 pub use segment::Segment;
 pub use status::{Activity, Condition, NetworkStatus, ReorgSummary, StoredNetwork};
-pub use token::{StoredToken, Token};
+pub use token::Token;
 pub use transfer::{NativeTransfer, TransferCause};

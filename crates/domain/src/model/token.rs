@@ -1,4 +1,4 @@
-use super::{Address, BlockNumber, Bytes};
+use super::Bytes;
 use crate::word::{WORD, size_at};
 
 /// Anyone can deploy a token, and give it a name of any length.
@@ -13,17 +13,6 @@ pub struct Token {
     pub symbol: Option<String>,
     /// How many digits of an amount follow the point.
     pub decimals: Option<u8>,
-}
-
-/// A row of `tokens`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct StoredToken {
-    /// Its contract.
-    pub address: Address,
-    /// The block of its first stored transfer.
-    pub first_block: BlockNumber,
-    /// What it answered.
-    pub token: Token,
 }
 
 impl Token {

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::StoreError;
 use crate::{
-    Address, BlockHash, BlockNumber, ChainId, DatedRow, Epoch, Name, Place, ReorgSummary, Search,
-    StoredNetwork, StoredToken, Table, TxHash,
+    BlockHash, BlockNumber, ChainId, DatedRow, Epoch, Name, Place, ReorgSummary, Search,
+    StoredNetwork, Table, TxHash,
 };
 
 /// A page of rows.
@@ -72,35 +72,14 @@ pub struct ReorgQuery {
     pub hashes: u32,
 }
 
-/// A request for tokens, the last to have appeared first.
-#[derive(Debug, Clone)]
-pub struct TokenQuery {
-    /// Only this one.
-    pub address: Option<Address>,
-    /// Only those that come after the one with this first block and address.
-    pub before: Option<(BlockNumber, Address)>,
-    /// At most this many.
-    pub limit: u64,
-}
-
 /// Reads for the API. They are bounded in time, and never keep a writer waiting.
 #[async_trait]
 pub trait Queries: Send + Sync {
-    /// The stored network with this name.
-    async fn network(&self, name: &str) -> Result<Option<StoredNetwork>, StoreError>;
-
     /// A snapshot in which the `derived` tables can be read too.
     async fn open(&self, derived: &[Arc<Table>]) -> Result<Box<dyn Snapshot>, StoreError>;
 
     /// The derived tables, as readers have them now.
     async fn derived_tables(&self) -> Result<Vec<Arc<Table>>, StoreError>;
-
-    /// Rows of `tokens`.
-    async fn tokens(
-        &self,
-        chain_id: ChainId,
-        query: &TokenQuery,
-    ) -> Result<Vec<StoredToken>, StoreError>;
 
     /// Rows of `reorgs`.
     async fn reorgs(

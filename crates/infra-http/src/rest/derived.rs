@@ -2,12 +2,12 @@
 
 use axum::{Json, extract::State, http::StatusCode};
 use prism_domain::{
-    internal::{DatedRow, Direction, Predicate, Search, Table},
+    internal::{Direction, Predicate, Search, Table},
     ports::StoreError,
 };
 use serde_json::{Value, json};
 
-use super::{Answer, Shared, open};
+use super::{Answer, Shared, open, row_without_block};
 use crate::{cursor, error::ApiError, params::Params};
 
 const OWN_PARAMETERS: [&str; 3] = ["limit", "cursor", "sort"];
@@ -51,10 +51,7 @@ pub(crate) async fn list(State(api): Shared, mut params: Params) -> Answer {
         StoreError::Refused(why) => ApiError::new(StatusCode::BAD_REQUEST, why),
         error => error.into(),
     })?;
-    let spell = |DatedRow { row, .. }| {
-        Value::from_iter(row.fields().into_iter().chain([("chain_id".into(), chain_id.0.into())]))
-    };
     let next_cursor = found.end.filter(|_| found.has_more).map(|it| cursor::write(&search, &it));
-    let data = Value::from_iter(found.rows.into_iter().map(spell));
+    let data = Value::from_iter(found.rows.into_iter().map(|it| row_without_block(chain_id, it)));
     Ok(Json(json!({ "data": data, "next_cursor": next_cursor, "last_block": found.last_block })))
 }

@@ -9,8 +9,11 @@ pub(crate) mod tokens;
 use std::{fmt::Display, ops::RangeInclusive, sync::Arc};
 
 use axum::{Json, extract::State};
-use prism_domain::internal::{NetworkSpec, Snapshot, StoredNetwork, Table};
-use serde_json::{Value, json};
+use prism_domain::{
+    ChainId,
+    internal::{DatedRow, Snapshot, StoredNetwork, Table},
+};
+use serde_json::Value;
 
 use crate::{
     Api,
@@ -31,14 +34,8 @@ pub(crate) fn no_network() -> ApiError {
         .with("parameter", "network".into())
 }
 
-/// The path's network. Call it once every parameter is taken.
-async fn network(api: &Api, params: &Params) -> Result<NetworkSpec, ApiError> {
-    params.refuse_others()?;
-    let stored = api.queries.network(&params.path::<String>("network")?).await?;
-    Ok(stored.ok_or_else(no_network)?.spec)
-}
-
-/// The same, in a snapshot that can read the `derived` tables too.
+/// The path's network, in a snapshot that can read the `derived` tables too. Call it once every
+/// parameter is taken.
 async fn open(
     api: &Api,
     params: &Params,
@@ -69,16 +66,9 @@ fn cursor(key: RowKey) -> String {
     key.map(|part| part.to_string()).join("-")
 }
 
-/// `found` has one item more than `limit` if there is a further page.
-fn page<T>(
-    mut found: Vec<T>,
-    limit: u64,
-    cursor: impl Fn(&T) -> String,
-    spell: impl FnMut(T) -> Value,
-) -> Json<Value> {
-    let has_more = found.len() as u64 > limit;
-    found.truncate(limit as usize);
-    let mut page = json!({ "next_cursor": found.last().filter(|_| has_more).map(cursor) });
-    page["data"] = found.into_iter().map(spell).collect();
-    Json(page)
+/// A row of `accounts`, `tokens` or a derived table.
+fn row_without_block(chain_id: ChainId, DatedRow { row, .. }: DatedRow) -> Value {
+    let mut fields = row.fields();
+    fields.insert("chain_id".into(), chain_id.0.into());
+    fields.into()
 }

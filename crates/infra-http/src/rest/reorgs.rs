@@ -2,14 +2,14 @@
 
 use std::time::UNIX_EPOCH;
 
-use axum::extract::State;
+use axum::{Json, extract::State};
 use prism_domain::{
     Epoch,
     internal::{FoundReorg, ReorgQuery, format_time},
 };
 use serde_json::{Value, json};
 
-use super::{Answer, Shared, cursor, network, page, paging};
+use super::{Answer, Shared, cursor, open, paging};
 use crate::params::Params;
 
 /// The most hashes in each list of a reorg. The table has them all.
@@ -31,7 +31,14 @@ pub(crate) async fn list(State(api): Shared, mut params: Params) -> Answer {
         limit: limit + 1,
         hashes: REORG_HASHES,
     };
-    let reorgs = api.queries.reorgs(network(&api, &params).await?.chain_id, &query).await?;
+    let (snapshot, network) = open(&api, &params, &[]).await?;
+    // The next query takes a connection of its own.
+    drop(snapshot);
+    let mut reorgs = api.queries.reorgs(network.spec.chain_id, &query).await?;
+    let has_more = reorgs.len() as u64 > limit;
+    reorgs.truncate(limit as usize);
+    let last = reorgs.last().filter(|_| has_more);
+    let next_cursor = last.map(|found| cursor([found.summary.epoch.0, 0, 0, 0]));
     let spell = |found: FoundReorg| {
         let mut reorg = summary(&found);
         reorg["orphaned_block_hashes"] = json!(found.orphaned_block_hashes);
@@ -39,5 +46,6 @@ pub(crate) async fn list(State(api): Shared, mut params: Params) -> Answer {
         reorg["invalidated_tx_count"] = json!(found.invalidated_tx_count);
         reorg
     };
-    Ok(page(reorgs, limit, |found| cursor([found.summary.epoch.0, 0, 0, 0]), spell))
+    let data = Value::from_iter(reorgs.into_iter().map(spell));
+    Ok(Json(json!({ "data": data, "next_cursor": next_cursor })))
 }

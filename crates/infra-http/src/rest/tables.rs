@@ -12,7 +12,10 @@ use prism_domain::{
 };
 use serde_json::{Value, json};
 
-use super::{Answer, Shared, built_in, cursor, no_network, open, paging, reorgs::summary, require};
+use super::{
+    Answer, Shared, built_in, cursor, no_network, open, paging, reorgs::summary, require,
+    row_without_block,
+};
 use crate::{
     Api,
     error::ApiError,
@@ -164,9 +167,7 @@ pub(crate) async fn account(State(api): Shared, params: Params) -> Answer {
     let (mut snapshot, StoredNetwork { spec, .. }) = open(&api, &params, &[]).await?;
     require(spec.index.has(ACCOUNTS), ACCOUNTS)?;
     let found = snapshot.look_up(spec.chain_id, &ACCOUNTS_TABLE, &[key], &[]).await?.pop();
-    let DatedRow { row, .. } =
+    let found =
         found.ok_or_else(|| ApiError::not_found("no stored transaction has this address"))?;
-    let mut account = Value::from(row.fields());
-    account["chain_id"] = spec.chain_id.0.into();
-    Ok(Json(account))
+    Ok(Json(row_without_block(spec.chain_id, found)))
 }

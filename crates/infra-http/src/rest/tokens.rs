@@ -2,45 +2,44 @@
 
 use axum::{Json, extract::State};
 use prism_domain::{
-    ChainId,
-    internal::{NetworkSpec, StoredToken, Token, TokenQuery},
+    Address, ChainId,
+    internal::{Direction, Predicate, Search, Snapshot, StoredNetwork, TOKENS},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{Answer, Shared, network, page, require};
+use super::{Answer, Shared, open, require, row_without_block};
 use crate::{
     Api,
     error::ApiError,
     params::{Params, TokenKey},
 };
 
-async fn find(
-    api: &Api,
-    params: &Params,
-    query: TokenQuery,
-) -> Result<(ChainId, Vec<StoredToken>), ApiError> {
-    let NetworkSpec { chain_id, index, .. } = network(api, params).await?;
-    require(index.has("token_transfers"), "token_transfers")?;
-    Ok((chain_id, api.queries.tokens(chain_id, &query).await?))
-}
-
-fn spell(chain_id: ChainId, StoredToken { address, first_block, token }: StoredToken) -> Value {
-    let Token { name, symbol, decimals } = token;
-    json!({ "chain_id": chain_id.0, "token_address": address, "name": name, "symbol": symbol, "decimals": decimals, "first_block": first_block })
+async fn open_tokens(api: &Api, params: &Params) -> Result<(Box<dyn Snapshot>, ChainId), ApiError> {
+    let (snapshot, StoredNetwork { spec, .. }) = open(api, params, &[]).await?;
+    require(spec.index.has("token_transfers"), "token_transfers")?;
+    Ok((snapshot, spec.chain_id))
 }
 
 pub(crate) async fn list(State(api): Shared, mut params: Params) -> Answer {
-    let limit = params.limit()?;
-    let before = params.take("cursor")?.map(|TokenKey(block, address)| (block, address));
-    let query = TokenQuery { address: None, before, limit: limit + 1 };
-    let (chain_id, found) = find(&api, &params, query).await?;
-    let cursor = |last: &StoredToken| format!("{}-{:#x}", last.first_block, last.address);
-    Ok(page(found, limit, cursor, |token| spell(chain_id, token)))
+    let place = |TokenKey(block, address)| vec![Some(block.to_string()), Some(address.to_string())];
+    let search = Search {
+        order: ["first_block", "token_address"].map(|it| (it.into(), Direction::Descending)).into(),
+        limit: params.limit()?,
+        after: params.take("cursor")?.map(place),
+        ..Search::new(TOKENS.clone(), Predicate::ALWAYS)
+    };
+    let (mut snapshot, chain_id) = open_tokens(&api, &params).await?;
+    let found = snapshot.search(chain_id, &search).await?;
+    let end = found.end.filter(|_| found.has_more);
+    let next_cursor = end.map(|place| Vec::from_iter(place.into_iter().flatten()).join("-"));
+    let data = Vec::from_iter(found.rows.into_iter().map(|it| row_without_block(chain_id, it)));
+    Ok(Json(json!({ "data": data, "next_cursor": next_cursor })))
 }
 
 pub(crate) async fn one(State(api): Shared, params: Params) -> Answer {
-    let query = TokenQuery { address: Some(params.path("address")?), before: None, limit: 1 };
-    let (chain_id, mut found) = find(&api, &params, query).await?;
+    let key = vec![params.path::<Address>("address")?.to_string()];
+    let (mut snapshot, chain_id) = open_tokens(&api, &params).await?;
+    let found = snapshot.look_up(chain_id, &TOKENS, &[key], &[]).await?.pop();
     let unknown = || ApiError::not_found("this token has no stored transfer, or is not read yet");
-    found.pop().map(|token| Json(spell(chain_id, token))).ok_or_else(unknown)
+    Ok(Json(row_without_block(chain_id, found.ok_or_else(unknown)?)))
 }
