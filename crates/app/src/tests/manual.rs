@@ -1,6 +1,6 @@
 //! The configs, queries and code in the README and the manual are right.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use serde_json::{Value, json};
 
@@ -74,6 +74,29 @@ fn the_code_is_the_examples() {
     let source = ["src/lib.rs", "src/main.rs", "tests/tcp.rs"].map(read).concat();
     for code in examples("rust") {
         assert!(source.contains(&code), "{code}");
+    }
+}
+
+/// All Rust files under `path`, with the lines of their long strings joined.
+fn source_under(path: &Path) -> String {
+    let Ok(entries) = fs::read_dir(path) else {
+        let is_rust = path.extension().is_some_and(|it| it == "rs");
+        let text = if is_rust { fs::read_to_string(path).unwrap() } else { String::new() };
+        return text.split("\\\n").map(str::trim_start).collect();
+    };
+    let paths = entries.map(|entry| entry.unwrap().path());
+    paths.filter(|path| !path.ends_with("tests")).map(|path| source_under(&path)).collect()
+}
+
+#[test]
+fn the_troubleshooting_page_quotes_real_messages() {
+    let source = source_under(format!("{ROOT}/crates").as_ref());
+    let page = fs::read_to_string(format!("{ROOT}/docs/troubleshooting.md")).unwrap();
+    let messages = page.lines().filter_map(|row| row.strip_prefix("| `")?.split_once("` |"));
+    let words = Vec::from_iter(messages.flat_map(|(message, _)| message.split('…')));
+    assert!(words.len() > 30);
+    for words in words {
+        assert!(source.contains(words.trim()), "prism never says `{words}`");
     }
 }
 
