@@ -5,11 +5,13 @@ mod contracts;
 mod derived;
 mod graphql;
 mod head;
+mod idle;
 mod lake;
 mod latency;
 mod live;
 mod measures;
 mod node;
+mod reorg;
 mod rig;
 mod takeover;
 

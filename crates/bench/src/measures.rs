@@ -5,10 +5,10 @@ use prism_testkit::Traffic;
 
 use crate::{
     Arguments, Result, latency,
+    node::REORG_DEPTH,
     rig::{Cost, Rig, measure, quantile},
 };
 
-const REORG_DEPTH: u64 = 64;
 /// The most runs at ten times the size.
 const LONG_RUNS: usize = 3;
 const ADDED_DELAY_MS: u64 = 50;
@@ -27,12 +27,16 @@ pub(crate) enum Measure {
     Events,
     /// Rolling back full blocks against ingesting them
     Rollback,
+    /// A reorg under a running prism against ingesting its blocks
+    Reorg,
     /// From a new head to its webhook
     Latency,
     /// The same while the history of tables fills, and that of a contract
     History,
     /// The calls and the delay for a block every twelve seconds, and the calls while stuck
     Head,
+    /// The processor time of 50 networks with no new blocks
+    Idle,
     /// A block with 30 contracts, and with 300
     Contracts,
     /// A reorg with 10,000 children of a factory, and with 100,000
@@ -113,6 +117,10 @@ pub(crate) async fn take(arguments: &Arguments) -> Result {
         bench.fresh(blocks, &whole).await?;
         bench.rollback(blocks).await?;
     }
+    if wants(Measure::Reorg) {
+        bench.fresh(blocks, &whole).await?;
+        crate::reorg::measure(&mut bench.rig, blocks, runs).await?;
+    }
     if wants(Measure::Latency) {
         bench.fresh(blocks, &whole).await?;
         latency::usual(&mut bench.rig, blocks).await?;
@@ -122,6 +130,9 @@ pub(crate) async fn take(arguments: &Arguments) -> Result {
     }
     if wants(Measure::Head) {
         crate::head::measure(&bench.rig).await?;
+    }
+    if wants(Measure::Idle) {
+        crate::idle::measure(&bench.rig).await?;
     }
     if wants(Measure::Contracts) {
         crate::contracts::blocks(&bench.rig).await?;

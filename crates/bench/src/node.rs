@@ -1,8 +1,8 @@
 //! The testkit's node in a process of its own, told what to do a line at a time.
 
-use std::{process::Stdio, time::Duration};
+use std::{mem::take, process::Stdio, sync::Arc, time::Duration};
 
-use prism_testkit::{Effect, Fault, SimChain, SimNode, Traffic};
+use prism_testkit::{Effect, Fault, SimBlock, SimChain, SimNode, Traffic};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
     process::{Child, ChildStdin, ChildStdout, Command},
@@ -12,6 +12,8 @@ use crate::{Error, Result};
 
 /// As on Ethereum.
 const FINALITY_LAG: u64 = 64;
+/// The deepest that finality allows.
+pub(crate) const REORG_DEPTH: u64 = FINALITY_LAG;
 
 /// Renders every reply first, and then serves until standard input ends.
 pub(crate) async fn serve(blocks: u64) -> Result {
@@ -21,17 +23,27 @@ pub(crate) async fn serve(blocks: u64) -> Result {
     let all = chain.blocks().to_vec();
     let node = SimNode::start(chain).await?;
     println!("{} {}", node.url(), node.ws_url());
+    let mut other_branch = Vec::new();
     for line in std::io::stdin().lines() {
         let line = line?;
         let (order, number) = line.split_once(' ').unwrap_or((&line, ""));
         let number = number.parse().unwrap_or_default();
         match order {
             "head" => node.update(|chain| {
-                let head = chain.head().number;
-                chain.fork(head.saturating_sub(number));
-                chain.restore(all[head.min(number) as usize + 1..=number as usize].to_vec());
+                let is_kept = |block: &&Arc<SimBlock>| {
+                    block.number <= number && block.hash == all[block.number as usize].hash
+                };
+                let kept = chain.blocks().iter().rfind(is_kept).map_or(0, |block| block.number);
+                chain.fork(chain.head().number - kept);
+                chain.restore(all[kept as usize + 1..=number as usize].to_vec());
                 chain.finalized = Some(number.saturating_sub(FINALITY_LAG));
             }),
+            "branch" => {
+                let mut chain = SimChain::clone(&node.chain());
+                chain.reorg(REORG_DEPTH, REORG_DEPTH + 1);
+                other_branch = chain.fork(REORG_DEPTH + 1);
+            }
+            "switch" => drop(node.update(|chain| chain.restore(take(&mut other_branch)))),
             "delay" if number == 0 => node.heal(),
             "delay" => node.inject(Fault::always(Effect::Delay(Duration::from_millis(number)))),
             _ => {}
@@ -69,6 +81,16 @@ impl Node {
     /// Makes `number` the head, and announces it.
     pub(crate) async fn set_head(&mut self, number: u64) -> Result {
         self.order(&format!("head {number}")).await.map(drop)
+    }
+
+    /// Renders a rival to the newest blocks, longer by one, and keeps it aside.
+    pub(crate) async fn mine_branch(&mut self) -> Result {
+        self.order("branch").await.map(drop)
+    }
+
+    /// Replaces the newest blocks with the branch that is aside.
+    pub(crate) async fn switch_branch(&mut self) -> Result {
+        self.order("switch").await.map(drop)
     }
 
     pub(crate) async fn set_delay(&mut self, milliseconds: u64) -> Result {

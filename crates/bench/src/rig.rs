@@ -50,6 +50,11 @@ impl Rig {
         self.server.url().expose().replace("/postgres?", &format!("/{database}?"))
     }
 
+    pub(crate) fn postgres_pid(&self) -> Result<String> {
+        let lock = fs::read_to_string(self.server.data_dir().join("postmaster.pid"))?;
+        Ok(lock.lines().next().unwrap_or_default().to_owned())
+    }
+
     /// What psql prints for `sql`.
     pub(crate) async fn query(&self, database: &str, sql: &str) -> Result<String> {
         let output =
