@@ -136,29 +136,27 @@ impl PgChain {
         tx: &mut Tx,
         fork_block: BlockNumber,
     ) -> Result<()> {
-        // An upsert always goes through the index, where a join might scan every account.
+        // Each account is looked up once and then changed by its place, since a join might scan
+        // them all. Those that go are not updated first.
         let subtract = query(AssertSqlSafe(format!(
-            "WITH corrected AS (
-                 INSERT INTO accounts AS a (chain_id, address, sent_count, received_count, first_block)
-                 SELECT $1, address, -sum(sent), -sum(received), min(block_number)
+            "WITH orphaned AS (
+                 SELECT address AS party, sum(sent) AS sent, sum(received) AS received
                  FROM transactions,
                       LATERAL (VALUES (from_address, 1, 0), (to_address, 0, 1)) party (address, sent, received)
                  WHERE chain_id = $1 AND block_number > $2 AND block_number >= {COUNTED_FROM} AND address IS NOT NULL
-                 GROUP BY address ORDER BY address
-                 ON CONFLICT (chain_id, address) DO UPDATE
-                 SET sent_count = a.sent_count + excluded.sent_count,
-                     received_count = a.received_count + excluded.received_count
-                 RETURNING address, first_block
+                 GROUP BY address
+             ), found AS (
+                 SELECT * FROM orphaned, LATERAL (
+                     SELECT ctid AS place, first_block > $2 AS is_gone FROM accounts
+                     WHERE address = party AND chain_id = $1 LIMIT 1
+                 ) account
+             ), deleted AS (
+                 DELETE FROM accounts WHERE ctid = ANY(ARRAY(SELECT place FROM found WHERE is_gone))
              )
-             SELECT address FROM corrected WHERE first_block > $2",
+             UPDATE accounts SET sent_count = sent_count - sent, received_count = received_count - received
+             FROM found WHERE ctid = place AND NOT is_gone",
         )));
-        let rows = subtract.bind(self.id()).bind(int(fork_block)).fetch_all(&mut **tx).await?;
-        let gone = rows.iter().map(|row| Ok(row.read::<Address>("address")?.into_array()));
-        query("DELETE FROM accounts WHERE chain_id = $1 AND address = ANY($2)")
-            .bind(self.id())
-            .bind(gone.collect::<Result<Vec<_>>>()?)
-            .execute(&mut **tx)
-            .await?;
+        subtract.bind(self.id()).bind(int(fork_block)).execute(&mut **tx).await?;
         Ok(())
     }
 }
