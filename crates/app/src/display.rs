@@ -39,7 +39,8 @@ impl Meter {
         }
         let (since, from) = self.0[0];
         let rate = done.saturating_sub(from) as f64 / since.elapsed().as_secs_f64().max(1e-3);
-        let left = Duration::try_from_secs_f64(goal.saturating_sub(done) as f64 / rate);
+        let seconds = if done < goal { (goal - done) as f64 / rate } else { 0.0 };
+        let left = Duration::try_from_secs_f64(seconds);
         let left = left.map_or("unknown".to_owned(), |left| {
             format!("{:#}", HumanDuration(left.min(Duration::from_secs(1 << 32))))
         });

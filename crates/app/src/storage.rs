@@ -78,7 +78,7 @@ impl Storage {
         let storage = Self::connect(config).await?;
         if !retry(Some(CONNECT_PATIENCE), || storage.database.is_migrated()).await? {
             return Err(Error::Failed(format!(
-                "schema `{}` is not set up for this prism; run `prism migrate` or `prism run`",
+                "schema `{}` is not set up for this prism; run `prism migrate`, or wait for `prism run` to start",
                 config.schema
             )));
         }
