@@ -55,7 +55,7 @@ pub(super) async fn run(
         outcome => {
             let reorg = outcome?;
             let (depth, transactions) = (reorg.depth(), reorg.invalidated_tx_hashes.len());
-            terminal.say(format_args!("rolled `{name}` back to block {fork_block}; blocks deleted: {depth}, transactions: {transactions}"));
+            terminal.say(format_args!("rolled `{name}` back to block {fork_block}, deleting {depth} blocks and {transactions} transactions"));
         }
     }
     Ok(())
