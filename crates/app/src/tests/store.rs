@@ -63,6 +63,22 @@ async fn a_connection_cut_during_a_rollback_changes_nothing_and_it_is_retried() 
 }
 
 #[tokio::test]
+async fn a_rollback_misses_no_account_that_another_program_rewrites() {
+    let mut story = Story::caught_up(30, "").await;
+    story.node.update(|chain| chain.reorg(5, 6));
+    let db = story.db.clone();
+    let mut other = db.pool.begin().await.unwrap();
+    sqlx::query("UPDATE accounts SET sent_count = sent_count").execute(&mut *other).await.unwrap();
+    let commit_once_it_waits = async {
+        db.await_text("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'", 1).await;
+        other.commit().await.unwrap();
+    };
+
+    tokio::join!(story.step(), commit_once_it_waits);
+    story.converge().await;
+}
+
+#[tokio::test]
 async fn a_crash_at_every_wait_leaves_whole_linked_blocks() {
     let mut story = Story::caught_up(6, "").await;
     for is_rollback in [false, true] {

@@ -152,11 +152,22 @@ impl PgChain {
                  ) account
              ), deleted AS (
                  DELETE FROM accounts WHERE ctid = ANY(ARRAY(SELECT place FROM found WHERE is_gone))
+                 RETURNING true
+             ), updated AS (
+                 UPDATE accounts SET sent_count = sent_count - sent, received_count = received_count - received
+                 FROM found WHERE ctid = place AND NOT is_gone RETURNING true
              )
-             UPDATE accounts SET sent_count = sent_count - sent, received_count = received_count - received
-             FROM found WHERE ctid = place AND NOT is_gone",
+             SELECT (SELECT count(*) FROM found)
+                  = (SELECT count(*) FROM deleted) + (SELECT count(*) FROM updated)",
         )));
-        subtract.bind(self.id()).bind(int(fork_block)).execute(&mut **tx).await?;
-        Ok(())
+        let subtract = subtract.bind(self.id()).bind(int(fork_block));
+        // A row that someone else has changed meanwhile is no longer at its place.
+        match subtract.fetch_one(&mut **tx).await?.read_at(0)? {
+            true => Ok(()),
+            false => {
+                let cause = "another program changed `accounts` during the rollback; try again";
+                Err(StoreError::Unavailable(cause.into()).into())
+            }
+        }
     }
 }
