@@ -15,7 +15,7 @@ jobs:
         include:
           - { runner: ubuntu-22.04, target: x86_64-unknown-linux-gnu }
           - { runner: ubuntu-22.04-arm, target: aarch64-unknown-linux-gnu }
-          - { runner: macos-14, target: aarch64-apple-darwin }
+          - { runner: macos-15, target: aarch64-apple-darwin }
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v4
@@ -23,7 +23,8 @@ jobs:
         with:
           toolchain: "1.95"
       - run: cargo build --release --locked --all-features --package prism-app
-      - run: target/release/prism --version
+      - name: The tag names this version
+        run: test "$(target/release/prism --version)" = "prism ${GITHUB_REF_NAME#v}"
       - run: tar -czf prism-${{ matrix.target }}.tar.gz LICENSE-APACHE LICENSE-MIT -C target/release prism
       - uses: actions/upload-artifact@v4
         with:
@@ -47,6 +48,7 @@ jobs:
           GH_TOKEN: ${{ github.token }}
 
   image:
+    needs: binary
     runs-on: ubuntu-24.04
     permissions:
       contents: read
