@@ -29,10 +29,7 @@ pub(crate) fn run(filter: Option<String>) -> Result {
         "--",
         "--include-ignored",
     ]);
-    cargo
-        .args(filter)
-        .env("PATH", tools::search_path())
-        .env(SEEDS, env::var_os(SEEDS).unwrap_or("40".into()));
+    cargo.args(filter).env(SEEDS, env::var_os(SEEDS).unwrap_or("40".into()));
     // The SNS test must find neither real credentials nor a metadata service.
     cargo.envs([
         ("AWS_ACCESS_KEY_ID", "test"),
@@ -56,7 +53,7 @@ pub(crate) fn run(filter: Option<String>) -> Result {
             outcome => outcome?,
         }
     }
-    let outcome = shell::run(&mut cargo);
+    let outcome = shell::run(cargo.env("PATH", tools::search_path()));
     left_out.iter().for_each(|what| eprintln!("NOT RUN: {what}; see docs/testing.md"));
     outcome
 }
