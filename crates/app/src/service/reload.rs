@@ -70,6 +70,8 @@ impl Service<'_> {
         }
         (self.config, self.definitions) = (config, definitions);
         self.start_workers();
+        // The loops of an idle network would be slow to look for new definitions.
+        self.tasks.networks.iter().for_each(|task| task.committed.send_replace(()));
         let started = self.running.keys().filter(|duty| !self.tasks.unchanged.contains(duty));
         match &*Vec::from_iter(started.map(|duty| format!("`{duty}`"))).join(", ") {
             "" => tracing::info!("the config is reloaded, and nothing had to start again"),

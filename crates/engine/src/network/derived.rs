@@ -10,7 +10,10 @@ use prism_domain::{
 use tokio::time::{Instant, sleep, timeout};
 
 use super::NetworkTask;
-use crate::{Backoff, Complaints, Progress, waiting::await_network};
+use crate::{
+    Backoff, Complaints, Progress,
+    waiting::{Lull, await_network},
+};
 
 /// For what no commit announces: a new definition, or a change to a source's history.
 const POLL: Duration = Duration::from_secs(1);
@@ -59,12 +62,15 @@ impl NetworkTask {
         let tables = self.store.chain(stored.spec.chain_id).derived;
         let (wanted, mut running) = (tokio::sync::watch::Sender::new(BTreeSet::new()), Vec::new());
         let survey = async {
+            let mut lull = Lull::new(&self.committed);
             loop {
                 // The follower reports a database that is down.
                 if let Ok(builds) = tables.builds().await {
                     wanted.send_replace(BTreeSet::from_iter(builds));
                 }
-                sleep(POLL).await;
+                // A build moves on, and is promoted, with no commit of the network's.
+                let has_builds = !wanted.borrow().is_empty();
+                if has_builds { sleep(POLL).await } else { lull.pause(POLL).await }
             }
         };
         let work = async {

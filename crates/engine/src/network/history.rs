@@ -5,10 +5,10 @@ use std::{collections::HashSet, convert::Infallible, time::Duration};
 use prism_domain::internal::{
     Activity, Checkpoint, Condition, Coverage, Gap, NetworkSpec, NetworkStore,
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{NetworkTask, may_fill};
-use crate::{EventHistory, HistoryProgress, Progress, RightOfWay, TableHistory};
+use crate::{EventHistory, HistoryProgress, Progress, RightOfWay, TableHistory, waiting::Lull};
 
 /// How soon a gap that waits is looked at again.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -79,6 +79,7 @@ impl NetworkTask {
         let (mut progress, is_own) = (self.progress.subscribe(), |gap: &Gap| {
             gap.lack.is_of_contract() == (filler == Filler::Events)
         });
+        let mut lull = Lull::new(&self.committed);
         loop {
             let _ = progress.wait_for(may_fill).await;
             // The follower reports a database that is down.
@@ -101,7 +102,7 @@ impl NetworkTask {
                 return coverage;
             }
             let is_revised = |now: &Progress| now.position.is_some_and(|at| at.revision > revision);
-            let _ = timeout(POLL, progress.wait_for(is_revised)).await.map(drop);
+            tokio::select! { () = lull.pause(POLL) => {}, _ = progress.wait_for(is_revised) => {} }
         }
     }
 

@@ -24,7 +24,7 @@ pub use self::registration::{ChainClaims, StartError, register, registration, re
 use crate::{
     Backfill, Backoff, Callbacks, Follower, Inbox, NetworkMetrics, NetworkSettings, NextStep,
     Progress, RightOfWay, Tenure, Wiring, follow::supervise, pacing::Setbacks,
-    progress::failure_condition,
+    progress::failure_condition, waiting::Lull,
 };
 
 /// How often the condition is stored again, which shows that the process is alive.
@@ -106,8 +106,9 @@ impl NetworkTask {
             let (wanted, store) = self.register(is_repeated).await?;
             registered.send_replace(Some(wanted.spec.clone()));
             self.committed.send_replace(());
+            let mut lull = Lull::new(&self.committed);
             loop {
-                sleep(RESTORE_POLL).await;
+                lull.pause(RESTORE_POLL).await;
                 if self.store.identity().await.is_ok_and(|now| now != store) {
                     break;
                 }
@@ -264,6 +265,7 @@ impl NetworkTask {
         let (source, store) = (self.source.clone(), self.store.chain(spec.chain_id));
         let mut backfill = Backfill::new(&self.network, source, store, self.metrics.clone());
         let (mut committed, mut progress) = (self.committed.subscribe(), self.progress.subscribe());
+        let mut lull = Lull::new(&self.committed);
         loop {
             let _ = progress.wait_for(may_fill).await;
             committed.mark_unchanged();
@@ -276,9 +278,9 @@ impl NetworkTask {
             if is_news {
                 self.committed.send_replace(());
             } else if has_none {
-                sleep(CONTRACT_POLL).await;
+                lull.pause(CONTRACT_POLL).await;
             } else if !had_work {
-                let _ = timeout(CONTRACT_POLL, committed.changed()).await;
+                tokio::select! { () = lull.pause(CONTRACT_POLL) => {}, _ = committed.changed() => {} }
             }
         }
     }

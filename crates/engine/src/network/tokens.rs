@@ -9,7 +9,7 @@ use prism_domain::{
 use tokio::time::timeout;
 
 use super::NetworkTask;
-use crate::{Backoff, Progress, progress::TokenReading};
+use crate::{Backoff, Progress, progress::TokenReading, waiting::Lull};
 
 const PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
@@ -26,6 +26,7 @@ impl NetworkTask {
         let (mut progress, mut committed) = (self.progress.subscribe(), self.committed.subscribe());
         let is_ending = |now: &Progress| now.tokens == TokenReading::Ending;
         let (mut backoff, mut has_warned) = (Backoff::up_to(LONGEST_RETRY), false);
+        let mut lull = Lull::new(&self.committed);
         loop {
             // A backfill can use every call that the endpoint allows.
             let is_at_head = |now: &Progress| {
@@ -54,7 +55,7 @@ impl NetworkTask {
             let rest = async {
                 tokio::time::sleep(pause).await;
                 if is_idle {
-                    let _ = timeout(4 * PAUSE, committed.changed()).await;
+                    tokio::select! { () = lull.pause(4 * PAUSE) => {}, _ = committed.changed() => {} }
                 }
             };
             tokio::select! { () = rest => {}, _ = progress.wait_for(is_ending) => {} }
