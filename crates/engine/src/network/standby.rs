@@ -53,6 +53,9 @@ impl NetworkTask {
             if tip(progress.position) != tip(position) || progress.contracts != contracts {
                 self.metrics.progressed();
             }
+            if progress.position != position {
+                self.committed.send_replace(());
+            }
             (progress.follower, progress.position) = (status.condition, position);
             (progress.contracts, progress.history) = (contracts, history);
         });
