@@ -35,8 +35,9 @@ pub(super) async fn run(
     let node = SimNode::start(SimChain::new(2026)).await?;
     node.update(|chain| chain.mine(1));
     let end_block = args.blocks.map(|end| end.to_string()).unwrap_or_default();
+    // The simulated node runs no contracts, so its tokens can't be asked for their names.
     let yaml = format!(
-        "networks: {{ name: demo, rpc: {}, ws: {}, start_block: 1, end_block: '{end_block}' }}",
+        "networks: {{ name: demo, rpc: {}, ws: {}, read_tokens: false, start_block: 1, end_block: '{end_block}' }}",
         node.url(),
         node.ws_url()
     );

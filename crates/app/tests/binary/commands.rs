@@ -20,6 +20,7 @@ async fn the_demo_shows_blocks_a_reorg_and_its_repair() {
     ] {
         demo.assert_logged(words);
     }
+    assert!(!demo.log().contains("could not be read"), "{}", demo.log());
     assert_eq!(
         demo.stdout(),
         "blocks stored: 12; reorgs repaired: 1; the tables equal the chain\n"
