@@ -12,6 +12,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub(crate) fn run() -> Result {
     tools::POSTGRES.ensure()?;
     let (scratch, root) = (tempfile::tempdir()?, shell::root().canonicalize()?);
+    // Cargo takes a git checkout for unchanged, and would install an earlier build of these crates.
+    shell::run(shell::cargo().args(["clean", "--release", "--workspace"]))?;
     let url = format!("file://{}", root.display());
     install_and_try(&["--locked", "--git", &url, "prism-app"], &scratch.path().join("git"))?;
 
