@@ -47,9 +47,7 @@ async fn a_read_from_before_a_table_was_emptied_is_not_taken_for_no_events() {
     let mut reindex = story.db.pool.begin().await.unwrap();
     sqlx::raw_sql("TRUNCATE events.any_transfer").execute(&mut *reindex).await.unwrap();
     let commit_once_it_waits = async {
-        let waiting = "SELECT count(*) FROM pg_stat_activity
-                       WHERE datname = current_database() AND wait_event_type = 'Lock'";
-        story.db.await_text(waiting, 1).await;
+        story.db.await_lock_waiters(1).await;
         reindex.commit().await.unwrap();
     };
     let (read, ()) = tokio::join!(store.audit.rows(&tables, 0..=10), commit_once_it_waits);

@@ -88,8 +88,7 @@ async fn instances_that_notice_at_once_take_one_store() {
     let mut lock = story.db.pool.begin().await.unwrap();
     sqlx::query("SELECT FROM store_identity FOR UPDATE").execute(&mut *lock).await.unwrap();
     let release = async {
-        let waiting = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'";
-        story.db.await_text(waiting, 2).await;
+        story.db.await_lock_waiters(2).await;
         lock.commit().await.unwrap();
     };
     let (a, b, ()) = tokio::join!(story.database.identity(), story.database.identity(), release);

@@ -52,7 +52,7 @@ async fn a_connection_cut_during_a_rollback_changes_nothing_and_it_is_retried() 
         .await
         .unwrap();
     let cut = async {
-        db.await_text("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'", 1).await;
+        db.await_lock_waiters(1).await;
         db.cut_connections().await;
     };
 
@@ -70,7 +70,7 @@ async fn a_rollback_misses_no_account_that_another_program_rewrites() {
     let mut other = db.pool.begin().await.unwrap();
     sqlx::query("UPDATE accounts SET sent_count = sent_count").execute(&mut *other).await.unwrap();
     let commit_once_it_waits = async {
-        db.await_text("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'", 1).await;
+        db.await_lock_waiters(1).await;
         other.commit().await.unwrap();
     };
 

@@ -111,6 +111,13 @@ impl TestDatabase {
         .await;
     }
 
+    /// Waits until `count` connections are held up by a lock.
+    pub(crate) async fn await_lock_waiters(&self, count: u32) {
+        let waiters = "SELECT count(*) FROM pg_stat_activity
+                       WHERE datname = current_database() AND wait_event_type = 'Lock'";
+        self.await_text(waiters, count).await;
+    }
+
     /// Waits until the stored tip is the chain's head.
     pub(crate) async fn await_head(&self, chain: &SimChain) {
         let select = format!(
