@@ -34,7 +34,7 @@ pub(crate) struct PgChain {
 impl PgChain {
     pub(crate) fn ports(database: Database, chain_id: ChainId) -> NetworkStore {
         let contracts = Arc::new(PgContracts { database: database.clone(), chain_id });
-        let derived = Arc::new(PgDerived { database: database.for_deriving(), chain_id });
+        let derived = Arc::new(PgDerived::new(database.for_deriving(), chain_id));
         let exports = Arc::new(PgExports { database: database.clone(), chain_id });
         let pruner = Arc::new(PgPruner { database: database.clone(), chain_id });
         let (turn, building) = <_>::default();

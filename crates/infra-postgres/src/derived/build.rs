@@ -126,9 +126,11 @@ impl Build {
                 int(chain_id.0)
             ),
             format!("CREATE UNIQUE INDEX ON {rows} {}", layout.key_index()),
-            // A step keeps its inputs, and the rows that it changed as they were before it.
+            // A step keeps its inputs, and the rows that it changed as they were before it. Its
+            // newcomers, which changed none, have a row of their own.
             format!(
-                "CREATE TABLE {journal} (first_block bigint NOT NULL, last_block bigint PRIMARY KEY, {})",
+                "CREATE TABLE {journal} (first_block bigint NOT NULL, last_block bigint, of_newcomers boolean, {},
+                                         PRIMARY KEY (last_block, of_newcomers))",
                 list(arrays.clone().map(|(name, sql_type)| format!("{name} {sql_type}[]")))
             ),
             // Compressing would take longer than all else.
@@ -150,6 +152,12 @@ impl Build {
             ));
         }
         statements
+    }
+
+    /// A statement that inserts rows, up to the values that follow `chain_id`.
+    pub(super) fn begin_insert(&self) -> String {
+        let names = list(self.layout.columns().map(|(_, name)| name));
+        format!("INSERT INTO {} (chain_id, {names}) SELECT {}", self.rows, int(self.chain_id.0))
     }
 
     pub(super) fn attach(&self, parent: &str) -> String {

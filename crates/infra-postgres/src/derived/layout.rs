@@ -77,6 +77,14 @@ impl Output {
         }
     }
 
+    /// Its value over a group of one.
+    pub(super) fn of_one(&self) -> String {
+        match self.function {
+            Some(Function::Count) => format!("num_nonnulls(i{})", self.input),
+            _ => format!("i{}", self.input),
+        }
+    }
+
     /// Its value from the `old` one, and that of later blocks.
     pub(super) fn merge(&self, old: &str, new: &str) -> String {
         match self.function {

@@ -4,6 +4,7 @@
 //! sources' blocks step by step, and keeps a journal of each step, by which a rollback undoes it
 //! without running the query. A changed definition or source gets a new build beside the old.
 
+mod array;
 mod audit;
 mod build;
 mod define;
@@ -15,6 +16,7 @@ mod prepare;
 mod promotion;
 mod retention;
 mod rollback;
+mod seen_keys;
 mod status;
 mod step;
 mod upkeep;
@@ -28,6 +30,7 @@ use prism_domain::{
 
 pub use self::layout::Layout;
 pub(crate) use self::listing::last_block;
+use self::seen_keys::SeenKeys;
 use crate::{Database, sql::quoted};
 
 /// What makes a query mean the same on any server and for any role.
@@ -35,8 +38,15 @@ const QUERY_SETTINGS: &str = "SET LOCAL timezone = 'UTC'; SET LOCAL datestyle = 
 
 /// One network's derived tables.
 pub(crate) struct PgDerived {
-    pub database: Database,
-    pub chain_id: ChainId,
+    database: Database,
+    chain_id: ChainId,
+    seen_keys: SeenKeys,
+}
+
+impl PgDerived {
+    pub(crate) fn new(database: Database, chain_id: ChainId) -> Self {
+        Self { database, chain_id, seen_keys: SeenKeys::default() }
+    }
 }
 
 impl Database {
@@ -54,7 +64,9 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
 #[async_trait]
 impl DerivedTables for PgDerived {
     async fn builds(&self) -> Result<Vec<(BuildId, String)>, StoreError> {
-        Ok(self.keep_up().await?)
+        let builds = self.keep_up().await?;
+        self.seen_keys.retain(|id| builds.iter().any(|it| it.0 == id));
+        Ok(builds)
     }
 
     async fn advance(&self, build: BuildId, blocks: u64) -> Result<Advance, StoreError> {

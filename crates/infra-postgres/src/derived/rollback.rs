@@ -70,9 +70,8 @@ async fn undo(tx: &mut Tx, build: &Build, fork_block: BlockNumber) -> Result<()>
     let (kept_blocks, mut kept) = (first_step.read_at(0)?..fork_block + 1, None);
     if !kept_blocks.is_empty() {
         let unnested = list((0..layout.inputs.len()).map(|at| format!("unnest(i{at}) AS i{at}")));
-        let step = format!("(SELECT * {undone} ORDER BY last_block LIMIT 1) step");
-        let inputs =
-            format!("SELECT * FROM (SELECT {unnested} FROM {step}) whole WHERE i0 <= {fork}");
+        let step = format!("{undone} AND first_block <= {fork}");
+        let inputs = format!("SELECT * FROM (SELECT {unnested} {step}) whole WHERE i0 <= {fork}");
         let select = query(AssertSqlSafe(Increment::select(build, &inputs)));
         kept = Some(Increment::read(&select.fetch_one(&mut **tx).await?)?);
     }
@@ -86,13 +85,13 @@ async fn undo(tx: &mut Tx, build: &Build, fork_block: BlockNumber) -> Result<()>
     // A key that its first step has no earlier row for was new in it.
     let by_key = list((0..key).map(|at| format!("c{at}")).chain(["chain_id".into()]));
     let restore = format!(
-        "INSERT INTO {rows} (chain_id, {names}) SELECT chain_id, {values} FROM (
+        "{insert}, {values} FROM (
              SELECT DISTINCT ON ({by_key}) * FROM (
                  SELECT {chain_id} AS chain_id, last_block, false AS existed, {touched} {undone}
                  UNION ALL SELECT {chain_id}, last_block, true, {earlier} {undone}
              ) versions ORDER BY {by_key}, last_block, existed DESC
          ) oldest WHERE existed",
-        names = list(layout.columns().map(|(_, name)| name)),
+        insert = build.begin_insert(),
         values = list(layout.columns().map(|(at, _)| format!("c{at}"))),
         chain_id = int(build.chain_id.0),
     );
@@ -103,7 +102,7 @@ async fn undo(tx: &mut Tx, build: &Build, fork_block: BlockNumber) -> Result<()>
     );
     run(tx, [delete, restore, format!("DELETE {undone}")]).await?;
     match kept {
-        Some(increment) => increment.apply(tx, build, &kept_blocks).await,
+        Some(increment) => increment.merge(tx, build, &kept_blocks).await,
         None => Ok(()),
     }
 }

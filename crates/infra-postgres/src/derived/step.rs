@@ -3,17 +3,19 @@
 
 use std::ops::Range;
 
+use futures_util::{StreamExt, stream};
 use prism_domain::{
     BlockNumber,
     internal::{Advance, BuildId, Remaining, refuse_pruned},
     ports::StoreError,
 };
 use sqlx::AssertSqlSafe;
+use tokio::sync::watch;
 
 use super::{
     PgDerived, QUERY_SETTINGS,
     build::Build,
-    increment::{BY_KEY, Increment},
+    increment::{BY_KEY, IN_BULK, Increment, Parts},
 };
 use crate::{
     database::UNSYNCED,
@@ -23,9 +25,19 @@ use crate::{
 
 /// The most steps that are read from one snapshot.
 const MOST_STEPS: u64 = 8;
+/// A step inserts its newcomers while the one before is still under way.
+const STEPS_AT_ONCE: usize = 2;
 const MOST_ROWS: u64 = 500_000;
 const MOST_MEBIBYTES: u64 = 32;
+const UNIQUE_VIOLATION: &str = "23505";
 const READ_SETTINGS: &str = "SET LOCAL statement_timeout = '30s'; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL enable_seqscan = off";
+
+/// The first step that could not be taken. With no `error`, its blocks have too many rows.
+struct Halt {
+    turn: u64,
+    blocks: Range<BlockNumber>,
+    error: Option<Error>,
+}
 
 impl PgDerived {
     pub(super) async fn step(&self, id: BuildId, most_blocks: u64) -> Result<Advance> {
@@ -39,6 +51,7 @@ impl PgDerived {
         let build =
             self.database.read_build(&mut tx, id).await?.filter(|it| !it.signature.is_empty());
         let Some(build) = build else { return nothing(Remaining::Nothing) };
+        self.seen_keys.watch(&build);
         let network = read_network(&mut tx, self.chain_id).await?;
         let Some(end) = self.database.end_of_sources(&mut tx, &network, &build.layout).await?
         else {
@@ -49,50 +62,63 @@ impl PgDerived {
             true => Remaining::Blocks,
             false => self.after_the_blocks(&mut tx, &build, end).await?,
         };
-        let step_from = |first: BlockNumber| first..stop.min(first.saturating_add(most_blocks));
-        let (mut blocks, mut turn, mut bytes) = (step_from(build.blocks.end), build.turn, 0);
-        if blocks.is_empty() {
+        if stop <= build.blocks.end {
             return nothing(then);
         }
+        let step_from = |first: BlockNumber| first..stop.min(first.saturating_add(most_blocks));
         let advice =
             "go back to its earlier definition, or drop the table to have it start over from there";
-        let mut increment =
-            match refuse_pruned(blocks.start, network.position.pruned_before, advice) {
-                Ok(()) => self.read(&mut tx, &build, &blocks).await,
-                Err(refusal) => Err(refusal.into()),
-            };
-        let failure = loop {
-            let current = match increment {
-                Ok(Some(current)) => current,
-                Ok(None) => break None,
-                Err(error) => break Some(error),
-            };
-            let (size, next) = (current.bytes(), step_from(blocks.end));
-            // The next step is read meanwhile. Each turn vouches for the snapshot in which it was.
-            let merged;
-            (merged, increment) = tokio::join!(self.merge(&build, turn, &blocks, current), async {
-                if next.is_empty() { Ok(None) } else { self.read(&mut tx, &build, &next).await }
-            });
-            if let Err(error) = merged {
-                break Some(error);
-            }
-            (blocks, turn, bytes) = (next, turn + 1, bytes + size);
-            if blocks.is_empty() {
-                return Ok(Advance::Made { blocks: stop - build.blocks.end, bytes, then });
-            }
+        if let Err(refusal) =
+            refuse_pruned(build.blocks.end, network.position.pruned_before, advice)
+        {
+            drop(tx);
+            let (blocks, error) = (step_from(build.blocks.end), Some(refusal.into()));
+            return self.fail(id, Halt { turn: build.turn, blocks, error }).await;
+        }
+        let halt = match self.take_in(tx, &build, step_from).await {
+            Ok(bytes) => return Ok(Advance::Made { blocks: stop - build.blocks.end, bytes, then }),
+            Err(halt) => halt,
         };
-        drop(tx);
-        self.fail(id, turn, blocks, failure).await
+        // Rows that came some other way, as by a restore, are no fault of the query's.
+        let is_repeat = halt.error.as_ref().is_some_and(|it| it.has_code(UNIQUE_VIOLATION));
+        if is_repeat && !build.blocks.is_empty() && self.seen_keys.retain(|it| it != id) {
+            return Err(StoreError::Conflict.into());
+        }
+        self.fail(id, halt).await
     }
 
-    /// With no `error`, the blocks have too many rows.
-    async fn fail(
+    /// Takes steps until `step_from` gives an empty one, and returns their size. Each turn vouches
+    /// for the `snapshot` in which later steps have been read.
+    async fn take_in(
         &self,
-        id: BuildId,
-        turn: u64,
-        blocks: Range<BlockNumber>,
-        error: Option<Error>,
-    ) -> Result<Advance> {
+        snapshot: Tx,
+        build: &Build,
+        step_from: impl Fn(BlockNumber) -> Range<BlockNumber> + Sync,
+    ) -> Result<usize, Halt> {
+        let (step_from, turns) = (&step_from, &watch::Sender::new(build.turn));
+        let first = Some((snapshot, build.turn, step_from(build.blocks.end)));
+        let reads = stream::unfold(first, |next| async move {
+            let (mut snapshot, turn, blocks) = next.filter(|it| !it.2.is_empty())?;
+            let parts = self.read(&mut snapshot, build, &blocks).await;
+            let next =
+                matches!(parts, Ok(Some(_))).then(|| (snapshot, turn + 1, step_from(blocks.end)));
+            Some(((turn, blocks, parts), next))
+        });
+        let merges = reads.map(|(turn, blocks, parts)| async move {
+            let halt = |error| Halt { turn, blocks: blocks.clone(), error };
+            let parts = parts.map_err(Some).and_then(|parts| parts.ok_or(None)).map_err(halt)?;
+            let bytes = parts.newcomers.bytes() + parts.others.bytes();
+            self.merge(build, turn, turns, &blocks, parts).await.map_err(Some).map_err(halt)?;
+            Ok(bytes)
+        });
+        let (mut merges, mut bytes) = (merges.buffered(STEPS_AT_ONCE).boxed(), 0);
+        while let Some(merged) = merges.next().await {
+            bytes += merged?;
+        }
+        Ok(bytes)
+    }
+
+    async fn fail(&self, id: BuildId, Halt { turn, blocks, error }: Halt) -> Result<Advance> {
         let count = blocks.end - blocks.start;
         let message = match error {
             None if count > 1 => return Ok(Advance::TooMuch(count)),
@@ -142,7 +168,7 @@ impl PgDerived {
         snapshot: &mut Tx,
         build: &Build,
         blocks: &Range<BlockNumber>,
-    ) -> Result<Option<Increment>> {
+    ) -> Result<Option<Parts>> {
         let inputs =
             format!("{} LIMIT {MOST_ROWS} + 1", build.layout.select_inputs(self.chain_id, blocks));
         let sizes = (0..build.layout.inputs.len())
@@ -153,18 +179,26 @@ impl PgDerived {
             Vec::from_iter(sizes).join(" + "),
         );
         let row = query(AssertSqlSafe(select)).fetch_optional(&mut **snapshot).await?;
-        row.map(|row| Increment::read(&row)).transpose()
+        let Some(increment) = row.map(|row| Increment::read(&row)).transpose()? else {
+            return Ok(None);
+        };
+        increment.divide(build, &self.seen_keys).await.map(Some)
     }
 
-    /// A conflict unless the build is still at `turn`.
+    /// Waits for `turns` to reach `turn`. A conflict unless the build is then at that turn too.
     async fn merge(
         &self,
         build: &Build,
         turn: u64,
+        turns: &watch::Sender<u64>,
         blocks: &Range<BlockNumber>,
-        increment: Increment,
+        Parts { newcomers, others }: Parts,
     ) -> Result<()> {
-        let mut tx = self.database.write_with(&format!("{UNSYNCED}; {BY_KEY}")).await?;
+        let settings = format!("{UNSYNCED}; {BY_KEY}; {IN_BULK}");
+        let mut tx = self.database.write_with(&settings).await?;
+        // No earlier step, and so no rollback, touches their keys.
+        newcomers.insert(&mut tx, build, blocks).await?;
+        let _ = turns.subscribe().wait_for(|it| *it == turn).await;
         let claim = query(
             "UPDATE derived_builds SET next_block = $3, turn = turn + 1, error = NULL, is_stuck = false WHERE id = $1 AND turn = $2",
         );
@@ -172,7 +206,9 @@ impl PgDerived {
         if claim.execute(&mut *tx).await?.rows_affected() == 0 {
             return Err(StoreError::Conflict.into());
         }
-        increment.apply(&mut tx, build, blocks).await?;
-        Ok(tx.commit().await?)
+        others.merge(&mut tx, build, blocks).await?;
+        tx.commit().await?;
+        turns.send_replace(turn + 1);
+        Ok(())
     }
 }

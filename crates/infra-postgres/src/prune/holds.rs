@@ -34,7 +34,7 @@ impl PgPruner {
         readers: Option<&Readers>,
     ) -> Result<Vec<Hold>> {
         let coverage = self.database.read_coverage(tx, self.chain_id).await?;
-        let derived = PgDerived { database: self.database.clone(), chain_id: self.chain_id };
+        let derived = PgDerived::new(self.database.clone(), self.chain_id);
         let mut holds = coverage.holds();
         holds.extend(derived.holds(tx, &coverage.network).await?);
 
