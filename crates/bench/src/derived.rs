@@ -6,7 +6,9 @@ use tokio::time::sleep;
 
 use crate::{
     Error, Result,
-    rig::{self, Rig, quantile},
+    node::REORG_DEPTH,
+    reorg,
+    rig::{Rig, quantile},
 };
 
 pub(crate) const BALANCES: &str = "tables:
@@ -19,7 +21,6 @@ pub(crate) const BALANCES: &str = "tables:
     columns: { balance: sum(amount), moves: count(*), last_moved: max(block_number) }
     indexes: [[token_address, balance]]";
 const SAMPLES: u64 = 100;
-const REORG_DEPTH: u64 = 16;
 
 pub(crate) async fn measure(rig: &mut Rig, blocks: u64, runs: usize) -> Result {
     let (mut times, mut shares) = (Vec::new(), Vec::new());
@@ -45,34 +46,24 @@ pub(crate) async fn measure(rig: &mut Rig, blocks: u64, runs: usize) -> Result {
     );
     for stored in [blocks / 10, blocks] {
         rig.reset().await?;
-        rig.index(stored + SAMPLES, "", "").await?;
-        let without = roll_back(rig, stored).await?;
-        rig.reset().await?;
         rig.index(stored, "", BALANCES).await?;
         let rows = rig.query("prism", "SELECT count(*) FROM derived.balances").await?;
-        let (delays, with) = (follow(rig, stored).await?, roll_back(rig, stored).await?);
+        rig.configure(&format!("ws: {}, read_tokens: false", rig.node.ws_url), BALANCES)?;
+        let _prism = rig.prism("run").spawn()?;
+        let delays = follow(rig, stored).await?;
         let [p50, p99] = [0.5, 0.99].map(|at| quantile(delays.clone(), at));
+        let (undone, _) = reorg::cause(rig, stored + SAMPLES, runs).await?;
+        let [lowest, reorg, highest] = [0.0, 0.5, 1.0].map(|at| quantile(undone.clone(), at) * 1e3);
         println!(
-            "on {rows} balances: a block is derived p50 {p50:.0} ms, p99 {p99:.0} ms after it is stored; {REORG_DEPTH} blocks roll back in {with:.0} ms, and in {without:.0} ms with no balances"
+            "on {rows} balances: a block is derived p50 {p50:.0} ms, p99 {p99:.0} ms after it is stored; a reorg of {REORG_DEPTH} blocks is committed after {reorg:.0} ms ({lowest:.0} to {highest:.0})"
         );
     }
     Ok(())
 }
 
-/// The median milliseconds of the rollbacks that lead most of the way back to `stored`.
-async fn roll_back(rig: &Rig, stored: u64) -> Result<f64> {
-    let mut times = Vec::new();
-    for kept in (1..=SAMPLES / REORG_DEPTH).map(|count| stored + SAMPLES - count * REORG_DEPTH) {
-        let rollback = rig.prism(&format!("rollback --network bench --to {kept} --yes"));
-        times.push(rig::measure(rollback).await?.seconds * 1e3);
-    }
-    Ok(quantile(times, 0.5))
-}
-
 /// The milliseconds from each new block's commit to that of its balances.
 async fn follow(rig: &mut Rig, stored: u64) -> Result<Vec<f64>> {
-    rig.configure(&format!("ws: {}, read_tokens: false", rig.node.ws_url), BALANCES)?;
-    let (_prism, mut delays) = (rig.prism("run").spawn()?, Vec::new());
+    let mut delays = Vec::new();
     sleep(Duration::from_secs(2)).await;
     for number in stored + 1..=stored + SAMPLES {
         rig.node.set_head(number).await?;

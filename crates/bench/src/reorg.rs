@@ -25,15 +25,13 @@ async fn committed(rig: &Rig, selection: &str) -> Result<f64> {
     Err(Error::Failed("prism did not follow the node".into()))
 }
 
-/// On a database that holds `stored` blocks.
-pub(crate) async fn measure(rig: &mut Rig, stored: u64, runs: usize) -> Result {
-    let head = stored + REORG_DEPTH;
-    rig.configure(&format!("ws: {}, read_tokens: false", rig.node.ws_url), "")?;
-    rig.node.set_head(head).await?;
-    let _prism = rig.prism("run").spawn()?;
-    let block = |number: u64| format!("FROM blocks WHERE block_number = {number}");
-    committed(rig, &block(head)).await?;
+fn block(number: u64) -> String {
+    format!("FROM blocks WHERE block_number = {number}")
+}
 
+/// Has a running prism that is at `head` go through reorgs. Returns the seconds until each was
+/// committed, and those from there until its branch was stored.
+pub(crate) async fn cause(rig: &mut Rig, head: u64, runs: usize) -> Result<(Vec<f64>, Vec<f64>)> {
     let (mut undone, mut redone) = (Vec::new(), Vec::new());
     for epoch in 1..=runs as u64 {
         rig.node.mine_branch().await?;
@@ -45,6 +43,18 @@ pub(crate) async fn measure(rig: &mut Rig, stored: u64, runs: usize) -> Result {
         undone.push(rolled_back - switched);
         redone.push(committed(rig, &block(head + epoch)).await? - rolled_back);
     }
+    Ok((undone, redone))
+}
+
+/// On a database that holds `stored` blocks.
+pub(crate) async fn measure(rig: &mut Rig, stored: u64, runs: usize) -> Result {
+    let head = stored + REORG_DEPTH;
+    rig.configure(&format!("ws: {}, read_tokens: false", rig.node.ws_url), "")?;
+    rig.node.set_head(head).await?;
+    let _prism = rig.prism("run").spawn()?;
+    committed(rig, &block(head)).await?;
+
+    let (undone, redone) = cause(rig, head, runs).await?;
     let ratios = Vec::from_iter(undone.iter().zip(&redone).map(|(undo, redo)| undo / redo));
     let [lowest, ratio, highest] = [0.0, 0.5, 1.0].map(|at| quantile(ratios.clone(), at));
     let [undone, redone] = [undone, redone].map(|seconds| quantile(seconds, 0.5) * 1e3);
