@@ -97,6 +97,66 @@ async fn a_rollback_is_exact_wherever_it_cuts_a_step_and_however_deep() {
 }
 
 #[tokio::test]
+async fn equal_keys_make_one_row_however_they_are_spelled() {
+    let story = Story::caught_up(60, "finality: 5").await;
+    // Each key comes in two blocks, the second time with another scale, sign or unit.
+    let (pair, is_second) = ("(block_number / 2)", "block_number % 2 = 1");
+    let keys = [
+        format!("round({pair}, ({is_second})::int)"),
+        format!("to_jsonb(round({pair}, ({is_second})::int))"),
+        format!("CASE WHEN {is_second} THEN -0.0::float8 ELSE 0 END"),
+        format!("{pair} * CASE WHEN {is_second} THEN interval ''1 day'' ELSE ''24 hours'' END"),
+        format!("(''k'' || {pair} || repeat('' '', ({is_second})::int))::bpchar"),
+        format!("nullif({pair} % 3, 0)"),
+    ];
+    let query = |key: &str| format!("SELECT *, {pair} AS pair, {key} AS key FROM blocks");
+    let table = |(at, key): (usize, &String)| {
+        let columns =
+            "rows: count(*), odds: 'count(nullif(block_number % 2, 0))', total: sum(block_number)";
+        format!(
+            "{{ name: t{at}, query: '{}', key: [pair, key], columns: {{ {columns} }} }}",
+            query(key)
+        )
+    };
+    story.define(&Vec::from_iter(keys.iter().enumerate().map(table)).join(", ")).await.unwrap();
+    // Some pairs are within a step, and some across two.
+    story.derive(3).await;
+    for fork in [59, 40, 4] {
+        story.store().deleter.delete_above_block(fork, RollbackCause::Manual).await.unwrap();
+        let by_hand = format!(
+            "SELECT string_agg(concat_ws(' ', pair, rows, odds, total), ',' ORDER BY pair) FROM (
+                 SELECT n / 2 AS pair, count(*) AS rows, sum(n % 2) AS odds, sum(n) AS total FROM generate_series(0, {fork}) n GROUP BY 1) t"
+        );
+        for (at, key) in keys.iter().enumerate() {
+            let stored = format!(
+                "SELECT string_agg(concat_ws(' ', pair, rows, odds, total), ',' ORDER BY pair) FROM derived.t{at}"
+            );
+            assert_eq!(story.db.text(&stored).await, story.db.text(&by_hand).await, "{key}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_build_goes_on_over_rows_that_another_process_has_merged() {
+    let story = Story::caught_up(40, "").await;
+    let query = "SELECT *, block_number % 20 AS slot FROM blocks";
+    let table =
+        format!("{{ name: slots, query: '{query}', key: [slot], columns: {{ rows: count(*) }} }}");
+    story.define(&table).await.unwrap();
+    let [first, second] = [(); 2].map(|()| story.store().derived);
+    let build = first.builds().await.unwrap()[0].0;
+    for process in [&first, &second, &second] {
+        process.advance(build, 1).await.unwrap();
+    }
+    // It takes the keys of blocks 28 to 31 for new.
+    assert_eq!(first.advance(build, 1).await, Err(StoreError::Conflict));
+    first.advance(build, 100).await.unwrap();
+    assert_eq!(first.statuses().await.unwrap()[0].error, None);
+    let by_hand = format!("SELECT chain_id, slot, count(*) FROM ({query}) t GROUP BY 1, 2");
+    story.assert_equal("slots", &by_hand).await;
+}
+
+#[tokio::test]
 async fn readers_keep_the_old_table_and_their_views_until_the_new_one_has_caught_up() {
     let mut story = Story::caught_up(40, "").await;
     story.define(TOTAL).await.unwrap();

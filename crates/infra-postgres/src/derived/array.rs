@@ -41,12 +41,12 @@ impl Array {
         }))
     }
 
-    /// An array of the same type. `elements` are some of its own.
-    pub(super) fn with<'a>(&self, elements: impl ExactSizeIterator<Item = Element<'a>>) -> Self {
-        let mut bytes = Vec::with_capacity(self.size());
+    /// An array of the elements at `places`, in that order.
+    pub(super) fn pick(&self, places: &[usize]) -> Self {
+        let (elements, mut bytes) = (self.elements(), Vec::with_capacity(self.size()));
         bytes.extend(self.bytes.iter().take(PREAMBLE));
-        bytes.extend([elements.len() as u32, 1].map(u32::to_be_bytes).as_flattened());
-        for element in elements {
+        bytes.extend([places.len() as u32, 1].map(u32::to_be_bytes).as_flattened());
+        for element in places.iter().map(|place| elements[*place]) {
             bytes.extend(element.map_or(-1, |it| it.len() as i32).to_be_bytes());
             bytes.extend(element.unwrap_or_default());
         }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use prism_domain::{BlockNumber, ports::StoreError};
+use prism_domain::{BlockNumber, internal::BuildId, ports::StoreError};
 use sqlx::{AssertSqlSafe, Row, postgres::PgRow};
 use tokio::task::spawn_blocking;
 
@@ -17,7 +17,7 @@ use crate::sql::{ReadColumn, Result, Tx, int, query};
 
 /// Each row is found by its key, and then by its place. Statistics lag behind a growing table.
 pub(super) const BY_KEY: &str = "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL work_mem = '32MB'";
-/// The rows come sorted, which the planner can't know. A plan for their values would copy them.
+/// The rows come sorted, which the planner can't know. A custom plan would copy the arrays.
 pub(super) const IN_BULK: &str =
     "SET LOCAL enable_hashagg = off; SET LOCAL plan_cache_mode = force_generic_plan";
 
@@ -49,29 +49,36 @@ impl Increment {
         self.arrays.iter().map(Array::size).sum()
     }
 
-    /// Sorts by the keys' bytes. For most types that is the order of the key's index, in which the
-    /// server groups rows in half the time, and inserts them faster.
+    pub(super) fn is_empty(&self) -> bool {
+        self.arrays.is_empty()
+    }
+
     pub(super) async fn divide(self, build: &Build, seen: &SeenKeys) -> Result<Parts> {
         let (id, key, seen) = (build.id, build.layout.key().to_vec(), seen.clone());
         let divide = move || {
-            let inputs = Vec::from_iter(self.arrays.iter().map(Array::elements));
-            let values = |row: usize| {
-                let inputs = &inputs;
-                key.iter().map(move |column| inputs[column.input][row])
-            };
-            let mut rows = Vec::from_iter(0..inputs.first().map_or(0, Vec::len));
-            let keys = rows.iter().map(|row| Fingerprint::of(key.iter().zip(values(*row))));
-            let is_newcomer = seen.note(id, keys);
-            rows.sort_by_cached_key(|row| Vec::from_iter(values(*row).flatten()).join(&0));
-            let pick = |rows: Vec<usize>| {
-                let arrays = self.arrays.iter().zip(&inputs).filter(|_| !rows.is_empty());
-                let arrays = arrays.map(|(it, all)| it.with(rows.iter().map(|row| all[*row])));
-                Self { arrays: arrays.collect() }
-            };
-            let (newcomers, others) = rows.into_iter().partition(|row| is_newcomer[*row]);
-            Parts { newcomers: pick(newcomers), others: pick(others) }
+            let [newcomers, others] = self.places(id, &key, &seen);
+            Parts { newcomers: self.pick(&newcomers), others: self.pick(&others) }
         };
         Ok(spawn_blocking(divide).await.map_err(|it| StoreError::Unavailable(it.to_string()))?)
+    }
+
+    /// Those of the newcomers and those of the others, sorted by the keys' bytes. For most types
+    /// that is the order of the key's index, in which the server groups and inserts them fastest.
+    fn places(&self, build: BuildId, key: &[Output], seen: &SeenKeys) -> [Vec<usize>; 2] {
+        let Some(first) = self.arrays.first() else { return <_>::default() };
+        let columns = Vec::from_iter(key.iter().map(|it| self.arrays[it.input].elements()));
+        let values = |place: usize| columns.iter().map(move |column| column[place]);
+        let mut places = Vec::from_iter(0..first.elements().len());
+        let keys = places.iter().map(|place| Fingerprint::of(key.iter().zip(values(*place))));
+        let is_newcomer = seen.note(build, keys).unwrap_or_else(|| vec![false; places.len()]);
+        places.sort_by_cached_key(|place| Vec::from_iter(values(*place).flatten()).join(&0));
+        let (newcomers, others) = places.into_iter().partition(|place| is_newcomer[*place]);
+        [newcomers, others]
+    }
+
+    fn pick(&self, places: &[usize]) -> Self {
+        let arrays = self.arrays.iter().filter(|_| !places.is_empty());
+        Self { arrays: arrays.map(|array| array.pick(places)).collect() }
     }
 
     /// Adds [newcomers](Parts::newcomers) to `build`'s rows, and to the journal's step of `blocks`.
@@ -146,7 +153,7 @@ impl Increment {
     }
 
     async fn execute(self, tx: &mut Tx, statement: String) -> Result<()> {
-        if !self.arrays.is_empty() {
+        if !self.is_empty() {
             let statement = query(AssertSqlSafe(statement));
             let statement = self.arrays.into_iter().fold(statement, |it, array| it.bind(array));
             statement.execute(&mut **tx).await?;

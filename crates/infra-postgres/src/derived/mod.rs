@@ -11,6 +11,7 @@ mod define;
 mod increment;
 mod layout;
 mod listing;
+mod merge;
 mod plan;
 mod prepare;
 mod promotion;

@@ -9,7 +9,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use fastbloom::BloomFilter;
+use fastbloom::AtomicBloomFilter;
 use prism_domain::internal::BuildId;
 
 use super::{array::Element, build::Build, layout::Output};
@@ -57,7 +57,14 @@ pub(super) struct SeenKeys(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     builds: BTreeSet<BuildId>,
-    filter: Option<BloomFilter>,
+    filter: Option<Arc<AtomicBloomFilter>>,
+}
+
+impl State {
+    fn filter_of(&mut self, build: BuildId) -> Option<Arc<AtomicBloomFilter>> {
+        let new = || AtomicBloomFilter::with_num_bits(BITS).hashes(HASHES).into();
+        self.builds.contains(&build).then(|| self.filter.get_or_insert_with(new).clone())
+    }
 }
 
 impl SeenKeys {
@@ -68,34 +75,37 @@ impl SeenKeys {
     /// For a build that is about to take a step.
     pub(super) fn watch(&self, build: &Build) {
         if build.is_ready {
-            self.retain(|id| id != build.id);
+            self.forget(build.id);
         } else if build.blocks.is_empty() {
             self.state().builds.insert(build.id);
         }
     }
 
-    /// Returns whether any build was forgotten.
-    pub(super) fn retain(&self, is_kept: impl Fn(BuildId) -> bool) -> bool {
-        let State { builds, filter } = &mut *self.state();
-        let forgotten = builds.extract_if(.., |id| !is_kept(*id)).count();
-        filter.take_if(|_| builds.is_empty());
-        forgotten > 0
+    pub(super) fn is_watched(&self, build: BuildId) -> bool {
+        self.state().builds.contains(&build)
     }
 
-    /// Notes the keys of a step's rows, and says of each whether no other row has had it for sure.
+    pub(super) fn forget(&self, build: BuildId) {
+        self.retain(|id| id != build);
+    }
+
+    pub(super) fn retain(&self, is_kept: impl Fn(BuildId) -> bool) {
+        let State { builds, filter } = &mut *self.state();
+        builds.retain(|id| is_kept(*id));
+        filter.take_if(|_| builds.is_empty());
+    }
+
+    /// Notes the keys of a step's rows, and says of each row whether no other has had its key.
+    /// `None` for a build that isn't watched.
     pub(super) fn note(
         &self,
         build: BuildId,
         keys: impl Iterator<Item = Option<Fingerprint>>,
-    ) -> Vec<bool> {
-        let State { builds, filter } = &mut *self.state();
-        if !builds.contains(&build) {
-            return keys.map(|_| false).collect();
-        }
-        let filter = filter.get_or_insert_with(|| BloomFilter::with_num_bits(BITS).hashes(HASHES));
+    ) -> Option<Vec<bool>> {
+        let filter = self.state().filter_of(build)?;
         let keys = Vec::from_iter(keys);
         let repeated = keys.iter().flatten().filter(|key| filter.insert(&(build.0, key)));
         let repeated = HashSet::<_>::from_iter(repeated);
-        keys.iter().map(|key| key.is_some_and(|key| !repeated.contains(&key))).collect()
+        Some(keys.iter().map(|key| key.is_some_and(|key| !repeated.contains(&key))).collect())
     }
 }

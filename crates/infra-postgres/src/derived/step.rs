@@ -10,15 +10,14 @@ use prism_domain::{
     ports::StoreError,
 };
 use sqlx::AssertSqlSafe;
-use tokio::sync::watch;
 
 use super::{
     PgDerived, QUERY_SETTINGS,
     build::Build,
-    increment::{BY_KEY, IN_BULK, Increment, Parts},
+    increment::{Increment, Parts},
+    merge::Turns,
 };
 use crate::{
-    database::UNSYNCED,
     networks::read_network,
     sql::{Error, ReadColumn, Result, Tx, int, query},
 };
@@ -79,9 +78,11 @@ impl PgDerived {
             Ok(bytes) => return Ok(Advance::Made { blocks: stop - build.blocks.end, bytes, then }),
             Err(halt) => halt,
         };
-        // Rows that came some other way, as by a restore, are no fault of the query's.
+        // Rows that came some other way, as by a restore, are no fault of the query's. An empty
+        // build has none, and would be watched again.
         let is_repeat = halt.error.as_ref().is_some_and(|it| it.has_code(UNIQUE_VIOLATION));
-        if is_repeat && !build.blocks.is_empty() && self.seen_keys.retain(|it| it != id) {
+        if is_repeat && self.seen_keys.is_watched(id) && !build.blocks.is_empty() {
+            self.seen_keys.forget(id);
             return Err(StoreError::Conflict.into());
         }
         self.fail(id, halt).await
@@ -95,7 +96,7 @@ impl PgDerived {
         build: &Build,
         step_from: impl Fn(BlockNumber) -> Range<BlockNumber> + Sync,
     ) -> Result<usize, Halt> {
-        let (step_from, turns) = (&step_from, &watch::Sender::new(build.turn));
+        let (step_from, turns) = (&step_from, &Turns::starting_at(build.turn));
         let first = Some((snapshot, build.turn, step_from(build.blocks.end)));
         let reads = stream::unfold(first, |next| async move {
             let (mut snapshot, turn, blocks) = next.filter(|it| !it.2.is_empty())?;
@@ -183,32 +184,5 @@ impl PgDerived {
             return Ok(None);
         };
         increment.divide(build, &self.seen_keys).await.map(Some)
-    }
-
-    /// Waits for `turns` to reach `turn`. A conflict unless the build is then at that turn too.
-    async fn merge(
-        &self,
-        build: &Build,
-        turn: u64,
-        turns: &watch::Sender<u64>,
-        blocks: &Range<BlockNumber>,
-        Parts { newcomers, others }: Parts,
-    ) -> Result<()> {
-        let settings = format!("{UNSYNCED}; {BY_KEY}; {IN_BULK}");
-        let mut tx = self.database.write_with(&settings).await?;
-        // No earlier step, and so no rollback, touches their keys.
-        newcomers.insert(&mut tx, build, blocks).await?;
-        let _ = turns.subscribe().wait_for(|it| *it == turn).await;
-        let claim = query(
-            "UPDATE derived_builds SET next_block = $3, turn = turn + 1, error = NULL, is_stuck = false WHERE id = $1 AND turn = $2",
-        );
-        let claim = claim.bind(int(build.id.0)).bind(int(turn)).bind(int(blocks.end));
-        if claim.execute(&mut *tx).await?.rows_affected() == 0 {
-            return Err(StoreError::Conflict.into());
-        }
-        others.merge(&mut tx, build, blocks).await?;
-        tx.commit().await?;
-        turns.send_replace(turn + 1);
-        Ok(())
     }
 }

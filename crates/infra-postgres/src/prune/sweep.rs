@@ -15,7 +15,7 @@ use crate::{
 
 /// How much of a table one transaction deletes.
 const BATCH_ROWS: u32 = 20_000;
-const BATCH_STEPS: u32 = 100;
+const BATCH_JOURNAL_ROWS: u32 = 100;
 
 /// The rows of a table below some block. The text is SQL.
 struct Leftovers {
@@ -75,7 +75,7 @@ impl PgPruner {
             scope: String::new(),
             column: "last_block",
             end,
-            batch: BATCH_STEPS,
+            batch: BATCH_JOURNAL_ROWS,
         }));
 
         let mut thinned = Vec::new();
