@@ -136,15 +136,15 @@ impl PgChain {
         tx: &mut Tx,
         fork_block: BlockNumber,
     ) -> Result<()> {
-        // Each account is looked up once and then changed by its place, since a join might scan
-        // them all. Those that go are not updated first.
+        // Each account is looked up once, in the index's order, and then changed by its place, since
+        // a join might scan them all. Those that go are not updated first.
         let subtract = query(AssertSqlSafe(format!(
             "WITH orphaned AS (
                  SELECT address AS party, sum(sent) AS sent, sum(received) AS received
                  FROM transactions,
                       LATERAL (VALUES (from_address, 1, 0), (to_address, 0, 1)) party (address, sent, received)
                  WHERE chain_id = $1 AND block_number > $2 AND block_number >= {COUNTED_FROM} AND address IS NOT NULL
-                 GROUP BY address
+                 GROUP BY address ORDER BY address
              ), found AS (
                  SELECT * FROM orphaned, LATERAL (
                      SELECT ctid AS place, first_block > $2 AS is_gone FROM accounts

@@ -82,25 +82,26 @@ async fn undo(tx: &mut Tx, build: &Build, fork_block: BlockNumber) -> Result<()>
         Some(_) => format!("NULL::{} AS c{at}", it.sql_type),
     }));
     let earlier = list(outputs.map(|(at, _)| format!("unnest(c{at})")));
-    // A key that its first step has no earlier row for was new in it.
+    // A key that its first step has no earlier row for was new in it. In the order of their index,
+    // the keys are found as quickly in a large table. The count makes the deletion come first.
     let by_key = list((0..key).map(|at| format!("c{at}")).chain(["chain_id".into()]));
     let restore = format!(
-        "{insert}, {values} FROM (
+        "WITH wanted AS MATERIALIZED (
              SELECT DISTINCT ON ({by_key}) * FROM (
                  SELECT {chain_id} AS chain_id, last_block, false AS existed, {touched} {undone}
                  UNION ALL SELECT {chain_id}, last_block, true, {earlier} {undone}
              ) versions ORDER BY {by_key}, last_block, existed DESC
-         ) oldest WHERE existed",
+         ), deleted AS (
+             DELETE FROM {rows} WHERE ctid = ANY(ARRAY(SELECT place FROM wanted, LATERAL ({look_up} OFFSET 0) found))
+             RETURNING true
+         )
+         {insert}, {values} FROM wanted WHERE existed AND (SELECT count(*) FROM deleted) >= 0",
+        chain_id = int(build.chain_id.0),
+        look_up = build.look_up("t.ctid AS place"),
         insert = build.begin_insert(),
         values = list(layout.columns().map(|(at, _)| format!("c{at}"))),
-        chain_id = int(build.chain_id.0),
     );
-    let delete = format!(
-        "DELETE FROM {rows} WHERE ctid = ANY(ARRAY(
-             SELECT place FROM (SELECT DISTINCT {touched} {undone}) wanted, LATERAL ({} OFFSET 0) found))",
-        build.look_up("t.ctid AS place"),
-    );
-    run(tx, [delete, restore, format!("DELETE {undone}")]).await?;
+    run(tx, [restore, format!("DELETE {undone}")]).await?;
     match kept {
         Some(increment) => increment.merge(tx, build, &kept_blocks).await,
         None => Ok(()),
