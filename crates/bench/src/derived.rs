@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::{process::Child, time::sleep};
 
 use crate::{
     Error, Result,
@@ -20,7 +20,7 @@ pub(crate) const BALANCES: &str = "tables:
     key: [token_address, holder]
     columns: { balance: sum(amount), moves: count(*), last_moved: max(block_number) }
     indexes: [[token_address, balance]]";
-const SAMPLES: u64 = 100;
+const SAMPLES: u64 = 90;
 
 pub(crate) async fn measure(rig: &mut Rig, blocks: u64, runs: usize) -> Result {
     let (mut times, mut shares) = (Vec::new(), Vec::new());
@@ -44,21 +44,37 @@ pub(crate) async fn measure(rig: &mut Rig, blocks: u64, runs: usize) -> Result {
         rig.query("prism", &size("^balances.[0-9]+$")).await?,
         rig.query("prism", &size("^balances.*journal$")).await?,
     );
-    for stored in [blocks / 10, blocks] {
-        rig.reset().await?;
-        rig.index(stored, "", BALANCES).await?;
-        let rows = rig.query("prism", "SELECT count(*) FROM derived.balances").await?;
-        rig.configure(&format!("ws: {}, read_tokens: false", rig.node.ws_url), BALANCES)?;
-        let _prism = rig.prism("run").spawn()?;
-        let delays = follow(rig, stored).await?;
+    for head in [blocks / 10, blocks].map(|head| head.max(SAMPLES + 1)) {
+        let prism = start(rig, head - SAMPLES, BALANCES).await?;
+        let delays = follow(rig, head - SAMPLES).await?;
         let [p50, p99] = [0.5, 0.99].map(|at| quantile(delays.clone(), at));
-        let (undone, _) = reorg::cause(rig, stored + SAMPLES, runs).await?;
-        let [lowest, reorg, highest] = [0.0, 0.5, 1.0].map(|at| quantile(undone.clone(), at) * 1e3);
+        let rows = rig.query("prism", "SELECT count(*) FROM derived.balances").await?;
+        let with = reorganize(rig, head, runs).await?;
+        drop(prism);
+        let _prism = start(rig, head - SAMPLES, "").await?;
+        rig.node.set_head(head).await?;
+        reorg::await_block(rig, head).await?;
         println!(
-            "on {rows} balances: a block is derived p50 {p50:.0} ms, p99 {p99:.0} ms after it is stored; a reorg of {REORG_DEPTH} blocks is committed after {reorg:.0} ms ({lowest:.0} to {highest:.0})"
+            "on {rows} balances: a block is derived p50 {p50:.0} ms, p99 {p99:.0} ms after it is stored; a reorg of {REORG_DEPTH} blocks takes {with}, and {} with no balances",
+            reorganize(rig, head, runs).await?,
         );
     }
     Ok(())
+}
+
+/// A prism that follows the node, on a new database that holds `stored` blocks.
+async fn start(rig: &mut Rig, stored: u64, tables: &str) -> Result<Child> {
+    rig.reset().await?;
+    rig.index(stored, "", tables).await?;
+    rig.configure(&format!("ws: {}, read_tokens: false", rig.node.ws_url), tables)?;
+    Ok(rig.prism("run").spawn()?)
+}
+
+/// Words how long reorgs take to commit.
+async fn reorganize(rig: &mut Rig, head: u64, runs: usize) -> Result<String> {
+    let (undone, _) = reorg::cause(rig, head, runs).await?;
+    let [lowest, median, highest] = [0.0, 0.5, 1.0].map(|at| quantile(undone.clone(), at) * 1e3);
+    Ok(format!("{median:.0} ms ({lowest:.0} to {highest:.0})"))
 }
 
 /// The milliseconds from each new block's commit to that of its balances.

@@ -21,7 +21,7 @@ pub(crate) enum Measure {
     Delay,
     /// Whole blocks with `native_transfers` against the same without
     Traces,
-    /// Derived balances: a backfill, a block and a rollback, the last two also on a tenth of the rows
+    /// Derived balances: a backfill, a block and a reorg, the last two also on a tenth of the rows
     Derived,
     /// One token's events against pg_restore
     Events,

@@ -25,8 +25,9 @@ async fn committed(rig: &Rig, selection: &str) -> Result<f64> {
     Err(Error::Failed("prism did not follow the node".into()))
 }
 
-fn block(number: u64) -> String {
-    format!("FROM blocks WHERE block_number = {number}")
+/// Returns when it was committed.
+pub(crate) async fn await_block(rig: &Rig, number: u64) -> Result<f64> {
+    committed(rig, &format!("FROM blocks WHERE block_number = {number}")).await
 }
 
 /// Has a running prism that is at `head` go through reorgs. Returns the seconds until each was
@@ -41,7 +42,7 @@ pub(crate) async fn cause(rig: &mut Rig, head: u64, runs: usize) -> Result<(Vec<
         let reorg = format!("FROM reorgs WHERE epoch = {epoch} AND depth = {REORG_DEPTH}");
         let rolled_back = committed(rig, &reorg).await?;
         undone.push(rolled_back - switched);
-        redone.push(committed(rig, &block(head + epoch)).await? - rolled_back);
+        redone.push(await_block(rig, head + epoch).await? - rolled_back);
     }
     Ok((undone, redone))
 }
@@ -52,7 +53,7 @@ pub(crate) async fn measure(rig: &mut Rig, stored: u64, runs: usize) -> Result {
     rig.configure(&format!("ws: {}, read_tokens: false", rig.node.ws_url), "")?;
     rig.node.set_head(head).await?;
     let _prism = rig.prism("run").spawn()?;
-    committed(rig, &block(head)).await?;
+    await_block(rig, head).await?;
 
     let (undone, redone) = cause(rig, head, runs).await?;
     let ratios = Vec::from_iter(undone.iter().zip(&redone).map(|(undo, redo)| undo / redo));
