@@ -39,27 +39,43 @@ pub(crate) async fn measure(rig: &mut Rig, blocks: u64, runs: usize) -> Result {
     };
     let [lowest, share, highest] = [0.0, 0.5, 1.0].map(|at| quantile(shares.clone(), at));
     println!(
-        "with balances: {:.2} s, {share:.0}% of the rate without ({lowest:.0} to {highest:.0}); {} kB a block of rows, and {} kB of journal",
+        "with balances: {:.2} s, {share:.1}% of the rate without ({lowest:.0} to {highest:.0}); {} kB a block of rows, and {} kB of journal",
         quantile(times, 0.5),
         rig.query("prism", &size("^balances.[0-9]+$")).await?,
         rig.query("prism", &size("^balances.*journal$")).await?,
     );
-    for head in [blocks / 10, blocks].map(|head| head.max(SAMPLES + 1)) {
+    let [short, long] = [blocks / 10, blocks].map(|head| head.max(SAMPLES + 1));
+    for head in [short, long] {
         let prism = start(rig, head - SAMPLES, BALANCES).await?;
-        let delays = follow(rig, head - SAMPLES).await?;
-        let [p50, p99] = [0.5, 0.99].map(|at| quantile(delays.clone(), at));
-        let rows = rig.query("prism", "SELECT count(*) FROM derived.balances").await?;
-        let with = reorganize(rig, head, runs).await?;
+        println!("at block {head}, {}", costs(rig, head, runs).await?);
         drop(prism);
         let _prism = start(rig, head - SAMPLES, "").await?;
         rig.node.set_head(head).await?;
         reorg::await_block(rig, head).await?;
-        println!(
-            "on {rows} balances: a block is derived p50 {p50:.0} ms, p99 {p99:.0} ms after it is stored; a reorg of {REORG_DEPTH} blocks takes {with}, and {} with no balances",
-            reorganize(rig, head, runs).await?,
-        );
+        println!("at block {head}, on no balances: {}", reorganize(rig, head, runs).await?);
     }
+    // On the longer chain, a reorg has more to restore: more of its holders had a balance before.
+    let _prism = start(rig, short - SAMPLES, BALANCES).await?;
+    let strangers = format!(
+        "INSERT INTO derived.balances
+         SELECT chain_id, token_address, substr(sha256(holder || int8send(n)), 1, 20), balance + n, moves, last_moved
+         FROM derived.balances, generate_series(1, {}) n",
+        9 * short / (short - SAMPLES),
+    );
+    rig.query("prism", &strangers).await?;
+    println!("at block {short}, with strangers added, {}", costs(rig, short, runs).await?);
     Ok(())
+}
+
+/// Words what the blocks up to `head` cost, and then reorgs.
+async fn costs(rig: &mut Rig, head: u64, runs: usize) -> Result<String> {
+    let delays = follow(rig, head - SAMPLES).await?;
+    let [p50, p99] = [0.5, 0.99].map(|at| quantile(delays.clone(), at));
+    let rows = rig.query("prism", "SELECT count(*) FROM derived.balances").await?;
+    Ok(format!(
+        "on {rows} balances: a block is derived p50 {p50:.0} ms, p99 {p99:.0} ms after it is stored; {}",
+        reorganize(rig, head, runs).await?
+    ))
 }
 
 /// A prism that follows the node, on a new database that holds `stored` blocks.
@@ -74,7 +90,9 @@ async fn start(rig: &mut Rig, stored: u64, tables: &str) -> Result<Child> {
 async fn reorganize(rig: &mut Rig, head: u64, runs: usize) -> Result<String> {
     let (undone, _) = reorg::cause(rig, head, runs).await?;
     let [lowest, median, highest] = [0.0, 0.5, 1.0].map(|at| quantile(undone.clone(), at) * 1e3);
-    Ok(format!("{median:.0} ms ({lowest:.0} to {highest:.0})"))
+    Ok(format!(
+        "a reorg of {REORG_DEPTH} blocks takes {median:.0} ms ({lowest:.0} to {highest:.0})"
+    ))
 }
 
 /// The milliseconds from each new block's commit to that of its balances.
