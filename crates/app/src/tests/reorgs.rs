@@ -112,7 +112,16 @@ async fn while_stopped_and_the_chain_then_finalized_past_the_fork() {
 
 #[tokio::test]
 async fn during_backfill_with_orphans_still_in_the_buffer() {
-    let mut story = Story::new(chain(60), "").await;
+    fork_in_the_buffer("").await;
+}
+
+#[tokio::test]
+async fn during_backfill_at_a_fork_that_has_left_the_window_and_is_not_stored_yet() {
+    fork_in_the_buffer("finality: 100, reorg_handling: { window_size: 4 }").await;
+}
+
+async fn fork_in_the_buffer(settings: &str) {
+    let mut story = Story::new(chain(60), settings).await;
     let stale = story.node.chain();
     story.node.update(|chain| chain.reorg(30, 30));
     let below_forty =

@@ -382,6 +382,10 @@ impl Follower {
             if number == last {
                 self.right_of_way.claim();
             }
+            // Below its window, the search for a fork knows only the blocks that are stored.
+            if self.coordinator.tip().is_some_and(|tip| tip.hash != block.header.parent_hash) {
+                self.batch.flush().await?;
+            }
             match self.coordinator.admit(&block.header).await? {
                 Verdict::Agrees => self.batch.push(block),
                 verdict => return Ok(verdict),
