@@ -14,6 +14,9 @@ use crate::tests::{story, support::lake::rows_in};
 const STRIDE: Duration = Duration::from_secs(3);
 /// Far beyond the longest that prism waits between two attempts.
 const DEADLINE: Duration = Duration::from_secs(900);
+/// A skip makes a whole stride of the briefest pause, and with an unlucky provider each contract
+/// may pause at each block.
+const STRIDES_FOR_A_BLOCK: u32 = 4;
 
 fn tables() -> Vec<&'static str> {
     [story::tables(), vec!["native_transfers"]].concat()
@@ -291,7 +294,8 @@ impl World {
 
     pub(super) async fn be_patient(&mut self, since: Instant) {
         self.check_finality().await;
-        if since.elapsed() > DEADLINE {
+        let blocks = self.node.chain().blocks().len() as u32;
+        if since.elapsed() > DEADLINE + STRIDE * STRIDES_FOR_A_BLOCK * blocks {
             let rows = |table| format!("(SELECT json_agg(t)::text FROM {table} t)");
             let state = [
                 "networks",
