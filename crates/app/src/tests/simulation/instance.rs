@@ -30,6 +30,8 @@ fn write(file: &NamedTempFile, config: &str, port: u16) {
 
 pub(super) struct Instance {
     pub config: String,
+    /// Whether a reindex has outdated a config that it may still have been applying.
+    pub was_overtaken: bool,
     /// That of its API.
     pub port: u16,
     file: NamedTempFile,
@@ -46,7 +48,8 @@ impl Instance {
         let (prism, path) = (prism.clone(), file.path().to_owned());
         let hangup = stream::poll_fn(move |context| received.poll_recv(context));
         let run = tokio::spawn(async move { prism.run_reloading(&path, pending(), hangup).await });
-        Self { config: config.to_owned(), port, file, hangups, run: AbortOnDropHandle::new(run) }
+        let (config, run) = (config.to_owned(), AbortOnDropHandle::new(run));
+        Self { config, was_overtaken: false, port, file, hangups, run }
     }
 
     pub(super) fn reload(&mut self, config: &str) {

@@ -114,11 +114,12 @@ impl Operator {
         self.ports.send_replace(self.instances.iter().map(|it| it.port).collect());
     }
 
-    /// Only one that starts alone with an older config may end, by refusing that.
+    /// Only one that is alone as it applies an older config may end, by refusing that.
     pub(super) async fn assert_running(&mut self) {
         for ended in Vec::from_iter(self.instances.extract_if(.., |it| it.run.is_finished())) {
+            let is_outdated = ended.was_overtaken || ended.config != self.yaml();
             match ended.run.await {
-                Ok(Err(refusal)) if refusal.exit_code() == 2 && ended.config != self.yaml() => {}
+                Ok(Err(refusal)) if refusal.exit_code() == 2 && is_outdated => {}
                 outcome => panic!("prism ended: {outcome:?}"),
             }
             self.forget_instances().await;
@@ -270,7 +271,9 @@ impl Operator {
     async fn reindex(&mut self) -> String {
         let at = self.rng.usize(..4).min(self.setup.contracts.len() - 1);
         let contract = &mut self.setup.contracts[at];
-        contract.start = self.rng.u64(self.setup.first..=contract.start);
+        let start = self.rng.u64(self.setup.first..=contract.start);
+        self.instances.iter_mut().for_each(|it| it.was_overtaken |= start < contract.start);
+        contract.start = start;
         let (happened, config) = (format!("prism reindex, to {contract:?}"), self.config());
         let wanted = [(CHAIN, &*config.networks[0].contracts[at])].into();
         retry(async || self.database.reindex(&wanted).await).await;
