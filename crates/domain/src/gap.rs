@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, BlockNumber, Cell, Role, Row, Table, U256};
+use crate::{Address, BlockNumber, Cell, Role, Row, StoredNetwork, Table, U256};
 
 /// Later gaps have higher ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -73,6 +73,18 @@ pub struct NewGap {
 impl NewGap {
     pub(crate) fn new(name: &str, lack: Lack, blocks: Range<BlockNumber>) -> Self {
         Self { name: name.to_owned(), lack, emitters: Vec::new(), blocks, is_first: false }
+    }
+
+    /// For tables that are new. Until `network` has had a block, they lack none, and their start may
+    /// still be lowered.
+    pub(crate) fn first(
+        name: &str,
+        lack: Lack,
+        blocks: Range<BlockNumber>,
+        network: &StoredNetwork,
+    ) -> Self {
+        let blocks = if network.is_unused() { 0..0 } else { blocks };
+        Self { is_first: true, ..Self::new(name, lack, blocks) }
     }
 }
 

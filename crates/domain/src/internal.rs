@@ -11,7 +11,10 @@ pub use crate::{
         Emitters, EventChoice, EventDefinition, Factory, GapPart, Generation, LogKey,
         MAX_FILTER_ADDRESSES, Parameter, SafeDistance,
     },
-    coverage::{ContractPlan, Coverage, NetworkPlan, Registration, plan_contract, plan_network},
+    coverage::{
+        ContractPlan, Coverage, NetworkPlan, Registration, plan_contract, plan_network,
+        plan_unused_network,
+    },
     derived::*,
     finality::{
         FinalChain, Finality, FinalityOutcome, FinalityTracker, first_to_confirm, unanchored,

@@ -36,6 +36,10 @@ impl Configs {
         self.0.is_empty()
     }
 
+    pub(crate) fn has_none_but(&self, digest: &str) -> bool {
+        self.0.iter().all(|it| it == digest)
+    }
+
     pub(crate) async fn age(&self, tx: &mut Tx, wanted: &Registration) -> Result<ConfigAge> {
         let later = Vec::from_iter(self.0.iter().skip_while(|it| **it != wanted.digest).skip(1));
         if later.iter().any(|it| *it == REMOVAL) {

@@ -4,7 +4,7 @@ use prism_testkit::{SimChain, Tables, Traffic};
 
 use super::{
     expected_events::{
-        Kind::{Any, Coin},
+        Kind::{Any, Coin, Pool},
         NFT_TABLE,
     },
     story::{Story, chain},
@@ -152,13 +152,53 @@ async fn including_an_old_contract_sends_no_part_of_its_history() {
 async fn a_reindex_leaves_a_new_contract_owed_where_the_sender_does_not_know_it_yet() {
     let mut story = Story::with(chain(30), "", &sections(String::new(), "include: blocks")).await;
     story.settle().await;
-    let (older, newer) =
-        (story.relays.remove(0), sections(Any.config(""), "include: [blocks, Any]"));
-    story.reconfigure("", &newer).await;
-    story.relays = vec![older];
+    let newer = sections(Any.config(""), "include: [blocks, Any]");
+    reconfigure_another_instance(&mut story, "", &newer).await;
     story.settle().await;
     story.reindex(&newer).await;
     story.settle().await;
     story.restart().await;
     assert_consumer_has(&mut story, Any.table()).await;
+}
+
+/// Applies a newer config, while the stream stays with an instance that has the older one.
+async fn reconfigure_another_instance(story: &mut Story, settings: &str, sections: &str) {
+    let older = story.relays.remove(0);
+    story.reconfigure(settings, sections).await;
+    story.relays = vec![older];
+}
+
+#[tokio::test]
+async fn what_is_added_before_the_first_block_is_owed_where_the_sender_does_not_know_it_yet() {
+    let older = sections(String::new(), "include: blocks");
+    let mut story = Story::with(chain(30), "index: [transactions]", &older).await;
+    story.relays[0].step().await.unwrap();
+    let newer = sections(Any.config(""), "include: [blocks, token_transfers, Any]");
+    reconfigure_another_instance(&mut story, "index: [transactions, token_transfers]", &newer)
+        .await;
+    story.settle().await;
+    story.restart().await;
+    assert_consumer_has(&mut story, Any.table()).await;
+    assert_consumer_has(&mut story, "token_transfers").await;
+}
+
+#[tokio::test]
+async fn a_reorg_above_the_cursor_leaves_its_branch_owed_for_a_new_factory() {
+    let stream = |include| format!("delivery: finalized, include: {include}");
+    let older = sections(String::new(), &stream("blocks"));
+    let mut story = Story::with(finalized_up_to(0), "", &older).await;
+    story.settle().await;
+    let newer = sections(Pool.config(""), &stream("[blocks, Pool]"));
+    reconfigure_another_instance(&mut story, "", &newer).await;
+    while !story.relays[0].step().await.unwrap().unwrap().idle {}
+    story.node.update(|chain| chain.reorg(60, 70));
+    story.catch_up().await;
+    story.node.update(|chain| {
+        chain.mine(1);
+        chain.finalized = Some(71);
+    });
+    story.step_until(|it, _| it.follower.position().unwrap().finalized == Some(71)).await;
+    story.settle().await;
+    story.restart().await;
+    assert_consumer_has(&mut story, Pool.table()).await;
 }

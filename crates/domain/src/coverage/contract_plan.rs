@@ -30,14 +30,12 @@ pub fn plan_contract(
     let goal = wanted.goal(network.spec.chain_id, &network.position);
     // Until a network has had a block, nothing is live, and streams are best served oldest first.
     let live = if network.is_unused() { start } else { goal.min(network.position.next_block()) };
-    let mut plan = Planner { wanted, gaps: Vec::new() };
+    let mut plan = Planner { wanted, network, gaps: Vec::new() };
     let Some(stored) = stored else {
         let blocks = start..live.max(start);
-        if !network.is_unused() {
-            plan.announcements(None, blocks.clone());
-            let from = if plan.has_factory() { blocks.end } else { start };
-            plan.first_events(None, from..blocks.end);
-        }
+        plan.announcements(None, blocks.clone());
+        let from = if plan.has_factory() { blocks.end } else { start };
+        plan.first_events(None, from..blocks.end);
         return Ok(Some(ContractPlan { blocks, gaps: plan.gaps }));
     };
     if (&stored.fingerprint, stored.start_block, stored.is_retired)
@@ -66,7 +64,7 @@ pub fn plan_contract(
 
     let old = wanted.events.iter().map(|it| &it.table.name).filter(|it| !tables.contains(it));
     let old: Vec<_> = old.cloned().collect();
-    if !tables.is_empty() && !network.is_unused() {
+    if !tables.is_empty() {
         plan.first_events(Some(tables), start..held.end);
     }
     if is_wider {
@@ -84,7 +82,7 @@ pub fn plan_contract(
     }
     // Streams have gone on without one that had stopped.
     let goes_on = wanted.end_block.is_none_or(|end| end >= held.end);
-    if (stored.is_retired || stored.has_ended()) && goes_on && !network.is_unused() {
+    if (stored.is_retired || stored.has_ended()) && goes_on {
         let missed = held.end..live.max(held.end);
         plan.announcements(None, missed.clone());
         held.end = missed.end;
@@ -95,6 +93,7 @@ pub fn plan_contract(
 
 struct Planner<'a> {
     wanted: &'a Contract,
+    network: &'a StoredNetwork,
     gaps: Vec<NewGap>,
 }
 
@@ -126,9 +125,6 @@ impl Planner<'_> {
     /// Even an empty one tells the streams where the tables' rows begin.
     fn first_events(&mut self, tables: Option<Vec<String>>, blocks: Range<BlockNumber>) {
         let lack = Lack::Events { tables, has_emitters: false };
-        self.gaps.push(NewGap {
-            is_first: true,
-            ..NewGap::new(self.wanted.name.as_str(), lack, blocks)
-        });
+        self.gaps.push(NewGap::first(self.wanted.name.as_str(), lack, blocks, self.network));
     }
 }

@@ -51,6 +51,15 @@ pub struct NetworkPlan {
     pub refusal: Option<String>,
 }
 
+/// A network that has never had a block is whatever the config says.
+pub fn plan_unused_network(wanted: &Registration, stored: &StoredNetwork) -> NetworkPlan {
+    let (index, history_from) = (wanted.spec.index.clone(), wanted.spec.start_block);
+    let old_tables = stored.spec.index.names();
+    let new_tables = index.names().into_iter().filter(|table| !old_tables.contains(table));
+    let gaps = new_tables.map(|table| NewGap::first(table, Lack::Table, 0..0, stored)).collect();
+    NetworkPlan { index, history_from, gaps, warning: None, refusal: None }
+}
+
 /// For a network that has had blocks. `blocks_from` is where `blocks` has no hole from.
 pub fn plan_network(
     wanted: &Registration,
@@ -86,7 +95,7 @@ pub fn plan_network(
     for table in index.names() {
         let gap = |lack, blocks| NewGap::new(table, lack, blocks);
         if !old_tables.contains(&table) {
-            gaps.push(NewGap { is_first: true, ..gap(Lack::Table, history_from..held.end) });
+            gaps.push(NewGap::first(table, Lack::Table, history_from..held.end, stored));
         } else if table == BLOCKS && !was.needs_bodies() {
             // Headers alone may be left out. Any other table needs them all.
             let holes = history_from..blocks_from;

@@ -188,15 +188,17 @@ impl Outbox for PgOutbox {
 
     async fn advance(&self, from: Cursor, to: Cursor) -> Result<(), StoreError> {
         let mut update = self.keyed(
-            // What the cursor goes back over is sent whole, so it is no longer owed.
+            // What the cursor goes back over is sent whole, so it is no longer owed. A reorg may bring
+            // rows below those that are owed if included, even where the cursor has yet to come.
             "WITH moved AS (
                  UPDATE stream_cursors SET epoch = $7, next_block = $8, next_final = $9, store_from = $10, failures = 0, error = NULL
                  WHERE stream = $1 AND chain_id = $2 AND (replays, epoch, next_block, next_final) = ($3, $4, $5, $6)
-                 RETURNING stream
+                 RETURNING stream, CASE WHEN $8 < $5 THEN $8 WHEN $7 <> $4 THEN
+                     (SELECT greatest(first_block, fork_block + 1) FROM reorgs r WHERE (r.chain_id, r.epoch) = ($2, $7)) END AS resume
              ), debts AS (
-                 UPDATE stream_debts
-                 SET next_block = least(next_block, $8), end_block = CASE WHEN end_block > $8 THEN $8 END
-                 WHERE $8 < $5 AND stream = (TABLE moved) AND coalesce(end_block, next_block) > $8
+                 UPDATE stream_debts d
+                 SET next_block = least(next_block, resume), end_block = CASE WHEN end_block > resume THEN resume END
+                 FROM moved WHERE d.stream = moved.stream AND coalesce(end_block, next_block) > resume
                    AND gap IN (SELECT id FROM gaps WHERE chain_id = $2)
              )
              TABLE moved",

@@ -7,7 +7,10 @@ use std::collections::BTreeMap;
 
 use prism_domain::{
     ChainId, Name,
-    internal::{ConfiguredStart, Contract, NetworkPlan, Registration, StoredNetwork, plan_network},
+    internal::{
+        ConfiguredStart, Contract, NetworkPlan, NewGap, Registration, StoredNetwork, plan_network,
+        plan_unused_network,
+    },
     ports::StoreError,
 };
 
@@ -49,19 +52,23 @@ enum Authority {
     AddsOnly,
 }
 
-/// A network that has never had a block is whatever the config says.
 async fn plan(tx: &mut Tx, wanted: &Registration, stored: &StoredNetwork) -> Result<NetworkPlan> {
     if stored.is_unused() {
-        let (index, history_from) = (wanted.spec.index.clone(), wanted.spec.start_block);
-        return Ok(NetworkPlan {
-            index,
-            history_from,
-            gaps: Vec::new(),
-            warning: None,
-            refusal: None,
-        });
+        return Ok(plan_unused_network(wanted, stored));
     }
     Ok(plan_network(wanted, stored, coverage::blocks_from(tx, stored).await?))
+}
+
+/// What a network's first config has is as old as its streams, so they owe nothing for it.
+fn drop_if_original(
+    gaps: &mut Vec<NewGap>,
+    wanted: &Registration,
+    stored: &StoredNetwork,
+    configs: &Configs,
+) {
+    if stored.is_unused() && configs.has_none_but(&wanted.digest) {
+        gaps.retain(|gap| !gap.is_first);
+    }
 }
 
 impl Database {
@@ -136,7 +143,7 @@ impl Database {
                     continue;
                 }
                 for contract in &rehearsal.changed {
-                    self.apply_to_contract(wanted, contract, authority).await?;
+                    self.apply_to_contract(wanted, contract, authority, &configs).await?;
                 }
             }
             for why in &rehearsal.refusals {
@@ -154,11 +161,13 @@ impl Database {
         wanted: &Registration,
         contract: &Contract,
         authority: Authority,
+        configs: &Configs,
     ) -> Result<()> {
         let (network, chain_id) = (&wanted.spec.name, wanted.spec.chain_id);
         let (mut tx, stored) = self.redefining(chain_id).await?;
         match self.judge_contract(&mut tx, contract, &stored, true).await? {
-            Verdict::Addition(plan, statements) => {
+            Verdict::Addition(mut plan, statements) => {
+                drop_if_original(&mut plan.gaps, wanted, &stored, configs);
                 self.add_to_contract(&mut tx, contract, chain_id, plan, statements).await?
             }
             Verdict::Replacement if authority == Authority::Full => {
@@ -208,7 +217,8 @@ impl Database {
                     stored.spec.index.large_transfer_threshold
             }
         }
-        let plan = plan(&mut tx, &allowed, &stored).await?;
+        let mut plan = plan(&mut tx, &allowed, &stored).await?;
+        drop_if_original(&mut plan.gaps, wanted, &stored, configs);
         let start_block =
             if stored.is_unused() { spec.start_block } else { stored.spec.start_block };
         query(
