@@ -112,6 +112,19 @@ async fn blocks_that_a_safe_distance_holds_back_stay_owed() {
 }
 
 #[tokio::test]
+async fn a_start_that_is_lowered_before_it_was_reached_leaves_the_passed_blocks_owed() {
+    let starting_at = |block: u64| {
+        let contract = Any.config(&format!("start_block: {block}, reorg_safe_distance: 20"));
+        sections(contract, "include: [blocks, Any]")
+    };
+    let mut story = Story::with(chain(60), "", &starting_at(100)).await;
+    story.settle().await;
+    story.reconfigure("", &starting_at(10)).await;
+    story.node.update(|chain| chain.mine(30));
+    assert_consumer_has(&mut story, Any.table()).await;
+}
+
+#[tokio::test]
 async fn a_contract_that_comes_back_has_its_missed_blocks_sent() {
     let with_contract = sections(Any.config("reorg_safe_distance: 9"), "include: [blocks, Any]");
     let mut story = Story::with(chain(30), "", &with_contract).await;

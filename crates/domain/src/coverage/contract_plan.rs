@@ -60,6 +60,10 @@ pub fn plan_contract(
     }
     if held.is_empty() && live < held.start {
         held = live.max(start)..live.max(start);
+        // Streams have passed the blocks before its old start, which are no gap but are still to come.
+        if start < stored.start_block {
+            plan.first_events(None, held.clone());
+        }
     }
 
     let old = wanted.events.iter().map(|it| &it.table.name).filter(|it| !tables.contains(it));
