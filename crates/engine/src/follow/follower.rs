@@ -383,7 +383,7 @@ impl Follower {
                 self.right_of_way.claim();
             }
             // Below its window, the search for a fork knows only the blocks that are stored.
-            if self.coordinator.tip().is_some_and(|tip| tip.hash != block.header.parent_hash) {
+            if self.coordinator.tip().is_some_and(|tip| !block.header.extends(tip)) {
                 self.batch.flush().await?;
             }
             match self.coordinator.admit(&block.header).await? {
