@@ -112,16 +112,18 @@ async fn while_stopped_and_the_chain_then_finalized_past_the_fork() {
 
 #[tokio::test]
 async fn during_backfill_with_orphans_still_in_the_buffer() {
-    fork_in_the_buffer("").await;
+    fork_in_the_buffer(Story::new(chain(60), "").await).await;
 }
 
 #[tokio::test]
 async fn during_backfill_at_a_fork_that_has_left_the_window_and_is_not_stored_yet() {
-    fork_in_the_buffer("finality: 100, reorg_handling: { window_size: 4 }").await;
+    // A search that misses the fork needs a stored block to end at.
+    let story = Story::caught_up(10, "finality: 100, reorg_handling: { window_size: 4 }").await;
+    story.node.update(|chain| chain.mine(50));
+    fork_in_the_buffer(story).await;
 }
 
-async fn fork_in_the_buffer(settings: &str) {
-    let mut story = Story::new(chain(60), settings).await;
+async fn fork_in_the_buffer(mut story: Story) {
     let stale = story.node.chain();
     story.node.update(|chain| chain.reorg(30, 30));
     let below_forty =

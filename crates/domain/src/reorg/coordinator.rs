@@ -34,6 +34,8 @@ pub struct ReorgCoordinator {
     blocks: Arc<dyn EvmBlockRepository>,
     chain: Arc<dyn ChainHeaders>,
     window: BlockChainWindow,
+    /// How many of the newest blocks were admitted since the store was read, and may be buffered.
+    admitted: u64,
     /// Whether the tip has been seen on the chain since the process started.
     started: bool,
     /// Whether the next poll has to look the tip up, because something cast doubt on it.
@@ -58,6 +60,7 @@ impl ReorgCoordinator {
             blocks,
             chain,
             window: BlockChainWindow::new(window_size),
+            admitted: 0,
             started: false,
             recheck: true,
             doubts: 0,
@@ -89,7 +92,7 @@ impl ReorgCoordinator {
         if window.tip() != tip {
             return Err(StoreError::Conflict);
         }
-        self.window = window;
+        (self.window, self.admitted) = (window, 0);
         (self.recheck, self.doubts, self.halt) = (true, 0, None);
         Ok(())
     }
@@ -135,10 +138,7 @@ impl ReorgCoordinator {
             parent => parent,
         };
         match theirs {
-            Some(rival) if rival != tip => {
-                let fork = self.handler.find_fork(rival, &self.window, &*self.chain).await?;
-                self.resolve(fork, tip).await
-            }
+            Some(rival) if rival != tip => self.recover(rival, tip).await,
             // When the head is far ahead, the parent hash of the next block is check enough.
             _ => Ok(self.agree()),
         }
@@ -150,13 +150,14 @@ impl ReorgCoordinator {
         if self.orphan == Some(block.id()) && !self.chain.serves(block.id()).await? {
             return Ok(Verdict::Doubtful);
         }
-        let (window, chain) = (&self.window, &*self.chain);
-        let fork =
-            self.handler.detect_reorg(block.number, block.parent_hash, window, chain).await?;
-        match fork.zip(self.tip()) {
-            Some((fork, tip)) => self.resolve(fork, tip).await,
+        let is_rival = |parent: &BlockRef| {
+            self.window.get_hash(parent.number).is_some_and(|it| it != parent.hash)
+        };
+        match block.parent().filter(is_rival).zip(self.tip()) {
+            Some((rival, tip)) => self.recover(rival, tip).await,
             None => {
                 self.window.record_hash(block.number, block.hash);
+                self.admitted += 1;
                 Ok(Verdict::Agrees)
             }
         }
@@ -173,12 +174,16 @@ impl ReorgCoordinator {
         if self.doubts < DOUBTING_POLLS {
             return Ok(Verdict::Doubtful);
         }
-        let fork = self.handler.find_fork(rival, &self.window, &*self.chain).await?;
-        self.resolve(fork, tip).await
+        self.recover(rival, tip).await
     }
 
-    async fn resolve(&mut self, fork: Fork, tip: BlockRef) -> Result<Verdict, ChainError> {
-        match fork {
+    /// `rival` is the chain's block at a height where another was accepted.
+    async fn recover(&mut self, rival: BlockRef, tip: BlockRef) -> Result<Verdict, ChainError> {
+        // Below the window, the search knows only the blocks that are stored.
+        if self.admitted > self.window.size() {
+            self.handler.flush().await?;
+        }
+        match self.handler.find_fork(rival, &self.window, &*self.chain).await? {
             Fork::Unsettled => Ok(Verdict::Doubtful),
             Fork::Beyond(halt) if self.chain.insist_on(halt.guard).await? => Ok(Verdict::Doubtful),
             Fork::Beyond(halt) => {

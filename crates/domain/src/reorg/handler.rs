@@ -51,8 +51,12 @@ impl ReorgHandler {
         cause: RollbackCause,
     ) -> Result<Reorg, StoreError> {
         // A buffered orphan written after the delete would survive it.
-        self.batch.flush().await?;
+        self.flush().await?;
         self.deleter.delete_above_block(fork_block, cause).await
+    }
+
+    pub(super) async fn flush(&self) -> Result<(), StoreError> {
+        self.batch.flush().await
     }
 
     /// Checks a block's parent against `tracker`. `None` if it matches, or isn't tracked.

@@ -382,10 +382,6 @@ impl Follower {
             if number == last {
                 self.right_of_way.claim();
             }
-            // Below its window, the search for a fork knows only the blocks that are stored.
-            if self.coordinator.tip().is_some_and(|tip| !block.header.extends(tip)) {
-                self.batch.flush().await?;
-            }
             match self.coordinator.admit(&block.header).await? {
                 Verdict::Agrees => self.batch.push(block),
                 verdict => return Ok(verdict),
