@@ -239,6 +239,17 @@ async fn a_head_that_no_block_backs_is_not_believed() {
 }
 
 #[tokio::test]
+async fn nor_does_a_stream_start_there() {
+    let stream = "streams: { type: sim, include: blocks, start_block: latest }";
+    let mut story = Story::with(chain(9), "", stream).await;
+    story.catch_up().await;
+    story.node.inject(far_head());
+    story.complains_of("its head, 1000000000").await;
+    story.relays[0].step().await.unwrap();
+    assert_eq!(story.db.text("SELECT next_block FROM stream_cursors").await, "10");
+}
+
+#[tokio::test]
 async fn nor_is_a_spare_endpoints() {
     let (mut chain, spare) = (chain(9), SimNode::start(chain(9)).await.unwrap());
     chain.finalized = Some(7);

@@ -209,7 +209,11 @@ async fn no_secret_reaches_any_output() {
             url.replace("//", "//SECRETUSER:SECRETPASS@")
         )
     };
-    let echo = "bad key SECRETPATH SECRETQUERY SECRETUSER:SECRETPASS SECRETHEADER";
+    // The user and the password, as the `Authorization` header has them.
+    let basic = "U0VDUkVUVVNFUjpTRUNSRVRQQVNT";
+    let echo = &*format!(
+        "bad key SECRETPATH SECRETQUERY SECRETUSER:SECRETPASS SECRETHEADER Basic {basic}"
+    );
     // The HTTP port refuses to be a WebSocket.
     let (rpc, ws) = (keyed(node.url()), keyed(node.url().replace("http", "ws")));
     let mut project = Project::following(
@@ -252,10 +256,8 @@ async fn no_secret_reaches_any_output() {
     }
 
     let password = db.url.split([':', '@']).nth(2).unwrap();
-    assert!(
-        output.contains("bad key") && !output.contains("SECRET") && !output.contains(password),
-        "{output}"
-    );
+    assert!(output.contains("bad key"), "{output}");
+    assert!(!["SECRET", basic, password].iter().any(|it| output.contains(it)), "{output}");
 }
 
 #[tokio::test]

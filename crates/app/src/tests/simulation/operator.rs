@@ -117,9 +117,13 @@ impl Operator {
     /// Only one that is alone as it applies an older config may end, by refusing that.
     pub(super) async fn assert_running(&mut self) {
         for ended in Vec::from_iter(self.instances.extract_if(.., |it| it.run.is_finished())) {
-            let is_outdated = ended.was_overtaken || ended.config != self.yaml();
+            let is_outdated = |why: String| {
+                ended.config != self.yaml()
+                    || ended.was_overtaken && why.contains("its start block has risen")
+            };
             match ended.run.await {
-                Ok(Err(refusal)) if refusal.exit_code() == 2 && is_outdated => {}
+                Ok(Err(refusal))
+                    if refusal.exit_code() == 2 && is_outdated(refusal.to_string()) => {}
                 outcome => panic!("prism ended: {outcome:?}"),
             }
             self.forget_instances().await;
