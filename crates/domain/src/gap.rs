@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, BlockNumber, Cell, Role, Row, StoredNetwork, Table, U256};
+use crate::{Address, BlockNumber, Cell, Contract, Name, Role, Row, StoredNetwork, Table, U256};
 
 /// Later gaps have higher ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,6 +36,9 @@ pub enum Lack {
 }
 
 impl Lack {
+    /// All of a contract's rows.
+    pub const ALL_EVENTS: Self = Self::Events { tables: None, has_emitters: false };
+
     /// Whether it is a contract's, and not a built-in table's.
     pub fn is_of_contract(&self) -> bool {
         matches!(self, Self::Events { .. } | Self::Children { .. })
@@ -85,6 +88,18 @@ impl NewGap {
     ) -> Self {
         let blocks = if network.is_unused() { 0..0 } else { blocks };
         Self { is_first: true, ..Self::new(name, lack, blocks) }
+    }
+
+    /// For a contract that replaces one which had no block. Streams may have passed its start.
+    pub fn of_replacement(contract: &Contract, network: &StoredNetwork) -> Self {
+        let start = contract.start_block.unwrap_or(network.position.history_from);
+        Self::first(contract.name.as_str(), Lack::ALL_EVENTS, start..start, network)
+    }
+
+    /// For a contract that is no longer followed. It lacks nothing, but streams that are below
+    /// `checkpoint` go on without its rows.
+    pub fn of_retirement(contract: &Name, checkpoint: BlockNumber) -> Self {
+        Self::new(contract.as_str(), Lack::ALL_EVENTS, checkpoint..checkpoint)
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use prism_domain::{
     BlockNumber, ChainId,
-    internal::{Gap, GapId, Lack, NewGap},
+    internal::{Checkpoint, Gap, GapId, Lack, NewGap},
     ports::StoreError,
 };
 use sqlx::postgres::PgRow;
@@ -123,18 +123,43 @@ pub(crate) async fn rewind(
     Ok(())
 }
 
-/// For a contract that is indexed afresh. The gaps that introduced its tables stay, with nothing to
-/// fill, since a stream whose sender has yet to include those owes them all.
+/// For a contract that is about to be indexed afresh. Its gaps stay, with nothing to fill, since
+/// streams may still owe their rows. Children that are not found yet may have rows in any block.
 pub(crate) async fn start_afresh(tx: &mut Tx, chain_id: ChainId, contract: &str) -> Result<()> {
     let close = query(
-        "WITH closed AS (
-             UPDATE gaps SET first_block = 0, unfilled_end = 0 WHERE (chain_id, name, of_contract) = ($1, $2, true) AND is_first
-         )
-         SELECT id FROM gaps WHERE (chain_id, name, of_contract) = ($1, $2, true) AND NOT is_first",
+        "WITH own AS (
+             SELECT id, lack ->> 'kind' = 'children' AS of_children, c.next_block AS checkpoint,
+                    CASE WHEN is_first THEN pruned_before ELSE greatest(first_block, pruned_before) END AS start
+             FROM gaps JOIN networks USING (chain_id) LEFT JOIN contracts c ON (c.chain_id, c.name) = ($1, $2)
+             WHERE (gaps.chain_id, gaps.name, of_contract) = ($1, $2, true)
+         ), found AS (DELETE FROM gap_emitters WHERE gap = ANY(ARRAY(SELECT id FROM own WHERE of_children)))
+         UPDATE gaps g
+         SET first_block = start, unfilled_end = start, lack = CASE WHEN of_children THEN $3::jsonb ELSE lack END,
+             end_block = greatest(start, end_block, CASE WHEN of_children THEN checkpoint END)
+         FROM own WHERE g.id = own.id",
     );
-    for row in close.bind(int(chain_id.0)).bind(contract).fetch_all(&mut **tx).await? {
-        forget(tx, chain_id, (contract, true), Some(GapId(row.read("id")?))).await?;
+    let close = close.bind(int(chain_id.0)).bind(contract);
+    close.bind(serde_json::json!(Lack::ALL_EVENTS).to_string()).execute(&mut **tx).await?;
+    Ok(())
+}
+
+/// For a contract that is no longer followed. Should it come back, the streams that are behind it
+/// owe the rows that they pass meanwhile.
+pub(crate) async fn retire(tx: &mut Tx, chain_id: ChainId, contract: &Checkpoint) -> Result<()> {
+    let behind = query(
+        "SELECT ARRAY(SELECT stream FROM stream_cursors WHERE chain_id = $1 AND next_block < $2)",
+    );
+    let behind = behind.bind(int(chain_id.0)).bind(int(contract.next_block));
+    let behind: Vec<String> = behind.fetch_one(&mut **tx).await?.read_at(0)?;
+    if behind.is_empty() {
+        return Ok(());
     }
+    let gap = NewGap::of_retirement(&contract.contract, contract.next_block);
+    let owe = query(
+        "INSERT INTO stream_debts SELECT stream, $2, next_block FROM stream_cursors WHERE chain_id = $1 AND stream = ANY($3)",
+    );
+    let owe = owe.bind(int(chain_id.0)).bind(int(insert(tx, chain_id, &gap).await?.0));
+    owe.bind(behind).execute(&mut **tx).await?;
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! What a stream sends while history is filled, and afterwards.
 
+use prism_domain::internal::StreamRegistry;
 use prism_testkit::{SimChain, Tables, Traffic};
 
 use super::{
@@ -125,6 +126,28 @@ async fn a_start_that_is_lowered_before_it_was_reached_leaves_the_passed_blocks_
 }
 
 #[tokio::test]
+async fn a_start_that_is_lowered_with_a_change_that_is_no_addition_leaves_them_owed_too() {
+    let with = |contract| sections(contract, "include: [blocks, Coin]");
+    let mut story =
+        Story::with(chain(60), "", &with(Coin.widened_config("start_block: 100"))).await;
+    story.settle().await;
+    story.reconfigure("", &with(Coin.config("start_block: 10"))).await;
+    assert_consumer_has(&mut story, Coin.table()).await;
+}
+
+#[tokio::test]
+async fn the_history_that_a_stream_is_said_to_owe_begins_at_the_start_block() {
+    let mut story = Story::with(chain(30), "", &sections(String::new(), "include: blocks")).await;
+    story.relays[0].step().await.unwrap();
+    let newer = sections(Any.config("start_block: 20"), "include: [blocks, Any]");
+    reconfigure_another_instance(&mut story, "", &newer).await;
+    story.settle().await;
+    story.restart().await;
+    story.relays[0].step().await.unwrap();
+    assert_eq!(story.database.stream_statuses().await.unwrap()[0].history, 11);
+}
+
+#[tokio::test]
 async fn a_contract_that_comes_back_has_its_missed_blocks_sent() {
     let with_contract = sections(Any.config("reorg_safe_distance: 9"), "include: [blocks, Any]");
     let mut story = Story::with(chain(30), "", &with_contract).await;
@@ -135,6 +158,61 @@ async fn a_contract_that_comes_back_has_its_missed_blocks_sent() {
     story.reconfigure("", &with_contract).await;
     story.node.update(|chain| chain.mine(20));
     assert_consumer_has(&mut story, Any.table()).await;
+}
+
+#[tokio::test]
+async fn and_those_that_it_had_but_the_stream_had_not_reached() {
+    let stream = |include| format!("delivery: finalized, include: {include}");
+    let with_contract = sections(Any.config(""), &stream("[blocks, Any]"));
+    let mut story = Story::with(finalized_up_to(40), "", &with_contract).await;
+    story.settle().await;
+    story.reconfigure("", &sections(String::new(), &stream("blocks"))).await;
+    finalize_new_blocks(&mut story, 10).await;
+    story.reconfigure("", &with_contract).await;
+    assert_consumer_has(&mut story, Any.table()).await;
+}
+
+async fn finalize_new_blocks(story: &mut Story, count: u64) {
+    let head = story.node.update(|chain| {
+        chain.mine(count);
+        chain.finalized = Some(chain.head().number);
+        chain.finalized
+    });
+    story.step_until(|it, _| it.follower.position().unwrap().finalized == head).await;
+    story.settle().await;
+}
+
+#[tokio::test]
+async fn a_contract_that_left_before_its_start_and_comes_back_corrected_is_sent_whole() {
+    let with = |contract| sections(contract, "include: [blocks, Coin]");
+    let mut story = Story::with(chain(30), "", &with(Coin.widened_config("start_block: 40"))).await;
+    story.settle().await;
+    story.reconfigure("", &sections(String::new(), "include: blocks")).await;
+    story.node.update(|chain| chain.mine(40));
+    story.settle().await;
+    story.reconfigure("", &with(Coin.config("start_block: 40"))).await;
+    assert_consumer_has(&mut story, Coin.table()).await;
+}
+
+#[tokio::test]
+async fn a_reindex_leaves_an_added_address_owed() {
+    let mut story = Story::with(chain(40), "", &sections(Coin.config(""), "include: Coin")).await;
+    story.settle().await;
+    let wider = sections(Coin.widened_config(""), "include: Coin");
+    story.reconfigure("", &wider).await;
+    story.reindex(&wider).await;
+    assert_consumer_has(&mut story, Coin.table()).await;
+}
+
+#[tokio::test]
+async fn a_reindex_leaves_a_factory_owed_whose_children_were_not_found_yet() {
+    let mut story = Story::with(chain(40), "", &sections(String::new(), "include: blocks")).await;
+    story.settle().await;
+    let newer = sections(Pool.config(""), "include: [blocks, Pool]");
+    story.reconfigure("", &newer).await;
+    story.relays[0].step().await.unwrap();
+    story.reindex(&newer).await;
+    assert_consumer_has(&mut story, Pool.table()).await;
 }
 
 #[tokio::test]
@@ -206,12 +284,7 @@ async fn a_reorg_above_the_cursor_leaves_its_branch_owed_for_a_new_factory() {
     while !story.relays[0].step().await.unwrap().unwrap().idle {}
     story.node.update(|chain| chain.reorg(60, 70));
     story.catch_up().await;
-    story.node.update(|chain| {
-        chain.mine(1);
-        chain.finalized = Some(71);
-    });
-    story.step_until(|it, _| it.follower.position().unwrap().finalized == Some(71)).await;
-    story.settle().await;
+    finalize_new_blocks(&mut story, 1).await;
     story.restart().await;
     assert_consumer_has(&mut story, Pool.table()).await;
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use prism_domain::{
     ChainId, Name,
-    internal::{Contract, refuse_pruned},
+    internal::{Contract, NewGap, StoredNetwork, refuse_pruned},
     ports::StoreError,
 };
 use sqlx::{AssertSqlSafe, Row, postgres::PgDatabaseError, raw_sql};
@@ -49,6 +49,24 @@ impl Database {
     /// Deletes all of one contract's rows, and stores it as it is `wanted` on each of these
     /// networks. While others use its tables, it lets go of the networks and tries again.
     pub async fn reindex(&self, wanted: &BTreeMap<ChainId, &Contract>) -> Result<(), StoreError> {
+        self.start_afresh(wanted, None).await
+    }
+
+    /// For a contract that has no block yet, and so is as new to streams.
+    pub(crate) async fn replace(
+        &self,
+        contract: &Contract,
+        network: &StoredNetwork,
+    ) -> Result<(), StoreError> {
+        let gap = NewGap::of_replacement(contract, network);
+        self.start_afresh(&BTreeMap::from([(network.spec.chain_id, contract)]), Some(gap)).await
+    }
+
+    async fn start_afresh(
+        &self,
+        wanted: &BTreeMap<ChainId, &Contract>,
+        gap: Option<NewGap>,
+    ) -> Result<(), StoreError> {
         let Some(contract) = wanted.values().next() else { return Ok(()) };
         let name = &contract.name;
         port(async {
@@ -92,6 +110,9 @@ impl Database {
                     supersede_configs(&mut tx, chain_id).await?;
                     if let Some(&(contract, start)) = starts.get(&chain_id) {
                         save(&mut tx, contract, chain_id, start..start).await?;
+                        if let Some(gap) = &gap {
+                            gaps::insert(&mut tx, chain_id, gap).await?;
+                        }
                     }
                 }
                 return Ok(tx.commit().await?);
@@ -139,6 +160,7 @@ impl Database {
         chain_id: ChainId,
         tables: &BTreeSet<String>,
     ) -> Result<()> {
+        gaps::start_afresh(tx, chain_id, contract.as_str()).await?;
         let delete = query(
             "WITH itself AS (DELETE FROM contracts WHERE chain_id = $1 AND name = $2),
                   children AS (DELETE FROM factory_children WHERE chain_id = $1 AND contract = $2),
@@ -147,7 +169,6 @@ impl Database {
         );
         let delete = delete.bind(int(chain_id.0)).bind(contract.as_str());
         delete.bind(Vec::from_iter(tables.iter().map(String::as_str))).execute(&mut **tx).await?;
-        gaps::start_afresh(tx, chain_id, contract.as_str()).await?;
         revise(tx, chain_id).await?;
 
         // A wrong hash that only this contract relied on must not outlive it.

@@ -262,7 +262,9 @@ impl StreamRegistry for Database {
             let select = query(AssertSqlSafe(format!(
                 "SELECT c.*, name, greatest(0, CASE delivery WHEN $1 THEN finalized_block ELSE tip_block END
                                                + 1 - greatest(next_block, start_block)) AS lag,
-                        greatest(0, (SELECT max(d.end_block - d.next_block) FROM stream_debts d JOIN gaps g ON id = gap
+                        greatest(0, (SELECT max(d.end_block - greatest(d.next_block, coalesce(own.start_block, history_from)))
+                                     FROM stream_debts d JOIN gaps g ON id = gap
+                                     LEFT JOIN contracts own ON of_contract AND (own.chain_id, own.name) = (g.chain_id, g.name)
                                      WHERE (d.stream, g.chain_id) = (c.stream, c.chain_id)),
                                     (SELECT max(coalesce(a.end_block, c.next_block) - a.next_block) FROM address_replays a
                                      WHERE (a.stream, a.chain_id) = (c.stream, c.chain_id))) AS history,

@@ -3,8 +3,6 @@
 mod removal;
 mod retirement;
 
-use std::collections::BTreeMap;
-
 use prism_domain::{
     ChainId, Name,
     internal::{
@@ -172,7 +170,7 @@ impl Database {
             }
             Verdict::Replacement if authority == Authority::Full => {
                 drop(tx);
-                self.reindex(&BTreeMap::from([(chain_id, contract)])).await?;
+                self.replace(contract, &stored).await?;
                 tx = self.registering().await?;
                 record_config(&mut tx, chain_id, &wanted.digest).await?;
             }

@@ -9,6 +9,7 @@ use sqlx::{AssertSqlSafe, postgres::PgRow};
 use crate::{
     Database,
     contracts::Verdict,
+    gaps,
     leases::is_replica,
     networks::revise,
     sql::{ReadColumn, Result, Tx, int, query},
@@ -67,7 +68,10 @@ impl Database {
             {
                 self.add_to_contract(&mut tx, contract, chain_id, plan, statements).await?;
             }
-            retired.extend(is_unwanted.then_some(name));
+            if is_unwanted && let Some(contract) = Checkpoint::find(&checkpoints, &name) {
+                gaps::retire(&mut tx, chain_id, contract).await?;
+                retired.push(name);
+            }
         }
         if !retired.is_empty() {
             revise(&mut tx, chain_id).await?;
