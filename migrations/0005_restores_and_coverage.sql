@@ -194,7 +194,8 @@ FROM derived_layouts l JOIN (
     UNION ALL
     SELECT chain_id, name, true, start_block, generation FROM contracts
 ) source ON source.name = ANY(CASE WHEN of_contract THEN l.contracts ELSE l.built_in END), LATERAL (
-    SELECT max(id), coalesce(bool_or(unfilled_end > g.first_block), false) FROM gaps g
+    -- A contract takes a new generation with each gap that adds rows.
+    SELECT max(id) FILTER (WHERE NOT g.of_contract), coalesce(bool_or(unfilled_end > g.first_block), false) FROM gaps g
     WHERE (g.chain_id, g.name, g.of_contract) = (source.chain_id, source.name, source.of_contract)
 ) history (newest_gap, is_filling)
 GROUP BY l.id, chain_id;

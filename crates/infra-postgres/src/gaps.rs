@@ -124,30 +124,36 @@ pub(crate) async fn rewind(
 }
 
 /// For a contract that is about to be indexed afresh. Its gaps stay, with nothing to fill, since
-/// streams may still owe their rows. Children that are not found yet may have rows in any block.
+/// streams may still owe their rows.
 pub(crate) async fn start_afresh(tx: &mut Tx, chain_id: ChainId, contract: &str) -> Result<()> {
-    let close = query(
-        "WITH own AS (
-             SELECT id, lack ->> 'kind' = 'children' AS of_children, c.next_block AS checkpoint,
-                    CASE WHEN is_first THEN pruned_before ELSE greatest(first_block, pruned_before) END AS start
-             FROM gaps JOIN networks USING (chain_id) LEFT JOIN contracts c ON (c.chain_id, c.name) = ($1, $2)
-             WHERE (gaps.chain_id, gaps.name, of_contract) = ($1, $2, true)
-         ), found AS (DELETE FROM gap_emitters WHERE gap = ANY(ARRAY(SELECT id FROM own WHERE of_children)))
-         UPDATE gaps g
-         SET first_block = start, unfilled_end = start, lack = CASE WHEN of_children THEN $3::jsonb ELSE lack END,
-             end_block = greatest(start, end_block, CASE WHEN of_children THEN checkpoint END)
-         FROM own WHERE g.id = own.id",
+    let bound = |sql| query(sql).bind(int(chain_id.0)).bind(contract);
+    // Children that are not found yet may have rows in any block, which any stream may have passed.
+    let searches = bound(
+        "WITH searches AS (
+             SELECT id, next_block FROM gaps JOIN contracts USING (chain_id, name)
+             WHERE (chain_id, name) = ($1, $2) AND lack ->> 'kind' = 'children'
+         ), found AS (DELETE FROM gap_emitters WHERE gap = ANY(ARRAY(SELECT id FROM searches)))
+         UPDATE gaps g SET id = DEFAULT, lack = $3::jsonb, end_block = greatest(end_block, next_block)
+         FROM searches WHERE g.id = searches.id",
     );
-    let close = close.bind(int(chain_id.0)).bind(contract);
-    close.bind(serde_json::json!(Lack::ALL_EVENTS).to_string()).execute(&mut **tx).await?;
+    searches.bind(serde_json::json!(Lack::ALL_EVENTS).to_string()).execute(&mut **tx).await?;
+    let close = bound(
+        "UPDATE gaps g SET (first_block, unfilled_end, end_block) = (
+             SELECT start, start, greatest(start, g.end_block)
+             FROM networks, greatest(pruned_before, CASE WHEN NOT is_first THEN first_block END) start
+             WHERE chain_id = $1)
+         WHERE (chain_id, name, of_contract) = ($1, $2, true)",
+    );
+    close.execute(&mut **tx).await?;
     Ok(())
 }
 
-/// For a contract that is no longer followed. Should it come back, the streams that are behind it
-/// owe the rows that they pass meanwhile.
+/// For a contract that is no longer followed. Should it come back, the streams that are behind it,
+/// or may go back for a reorg, owe the rows that they pass meanwhile.
 pub(crate) async fn retire(tx: &mut Tx, chain_id: ChainId, contract: &Checkpoint) -> Result<()> {
     let behind = query(
-        "SELECT ARRAY(SELECT stream FROM stream_cursors WHERE chain_id = $1 AND next_block < $2)",
+        "SELECT ARRAY(SELECT stream FROM stream_cursors c JOIN networks n USING (chain_id)
+                      WHERE chain_id = $1 AND (next_block < $2 OR c.epoch < n.epoch))",
     );
     let behind = behind.bind(int(chain_id.0)).bind(int(contract.next_block));
     let behind: Vec<String> = behind.fetch_one(&mut **tx).await?.read_at(0)?;

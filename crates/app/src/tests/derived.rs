@@ -97,6 +97,20 @@ async fn a_rollback_is_exact_wherever_it_cuts_a_step_and_however_deep() {
 }
 
 #[tokio::test]
+async fn a_table_keeps_its_coverage_when_its_contract_leaves_the_config() {
+    let stream = "streams: { type: sim, delivery: finalized, include: blocks }";
+    let sections = format!("contracts: [{}]\n{stream}", Kind::Coin.config(""));
+    let mut story = Story::with(chain(30), "finality: 5", &sections).await;
+    story.settle().await;
+    let moves =
+        "{ name: moves, query: 'SELECT * FROM events.coin_transfer', columns: { rows: count(*) } }";
+    story.define(moves).await.unwrap();
+    story.derive(100).await;
+    story.reconfigure("finality: 5", stream).await;
+    assert_eq!(story.covers("moves").await, "0-30");
+}
+
+#[tokio::test]
 async fn equal_keys_make_one_row_however_they_are_spelled() {
     let story = Story::caught_up(60, "finality: 5").await;
     // Each key comes in two blocks, the second time with another scale, sign or unit.

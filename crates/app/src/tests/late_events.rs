@@ -172,6 +172,19 @@ async fn and_those_that_it_had_but_the_stream_had_not_reached() {
     assert_consumer_has(&mut story, Any.table()).await;
 }
 
+#[tokio::test]
+async fn and_those_of_a_branch_that_the_stream_had_not_heard_of() {
+    let with_contract = sections(Any.config(""), "include: [blocks, Any]");
+    let mut story = Story::with(chain(40), "", &with_contract).await;
+    story.settle().await;
+    story.node.update(|chain| chain.reorg(10, 10));
+    story.catch_up().await;
+    story.reconfigure("", &sections(String::new(), "include: blocks")).await;
+    story.settle().await;
+    story.reconfigure("", &with_contract).await;
+    assert_consumer_has(&mut story, Any.table()).await;
+}
+
 async fn finalize_new_blocks(story: &mut Story, count: u64) {
     let head = story.node.update(|chain| {
         chain.mine(count);
@@ -213,6 +226,27 @@ async fn a_reindex_leaves_a_factory_owed_whose_children_were_not_found_yet() {
     story.relays[0].step().await.unwrap();
     story.reindex(&newer).await;
     assert_consumer_has(&mut story, Pool.table()).await;
+}
+
+#[tokio::test]
+async fn also_to_a_stream_that_began_during_the_search() {
+    let mut story = Story::new(chain(40), "").await;
+    story.settle().await;
+    let newer = sections(Pool.config(""), "include: Pool, start_block: latest");
+    story.reconfigure("", &newer).await;
+    story.relays[0].step().await.unwrap();
+    story.node.update(|chain| chain.mine(30));
+    story.catch_up().await;
+    while !story.relays[0].step().await.unwrap().unwrap().idle {}
+    story.reindex(&newer).await;
+    story.settle().await;
+    let above_start = |tables: Tables| {
+        let rows = tables.rows(Pool.table()).cloned();
+        Vec::from_iter(rows.filter(|row| row["block_number"].parse::<u64>().unwrap() > 40))
+    };
+    let stored = above_start(story.db.dump(31337, &[Pool.table()]).await);
+    assert!(!stored.is_empty());
+    assert_eq!(above_start(story.sink(0).consumer().tables()), stored);
 }
 
 #[tokio::test]

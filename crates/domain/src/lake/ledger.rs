@@ -107,7 +107,7 @@ impl ExportState {
         for Extent { table, folder, filling, kept, .. } in &extents {
             let (entry, is_shared) =
                 (tables.entry(folder.table.clone()).or_default(), *table == *RAW_LOGS);
-            let gaps = self.new_gaps.iter();
+            let gaps = self.new_gaps.iter().filter(|it| it.is_first || !it.blocks.is_empty());
             let gaps =
                 gaps.filter(|it| it.concerns(table) || is_shared && it.lack.is_of_contract());
             // A table that is taken up again may have a file that was whole by its end block.
