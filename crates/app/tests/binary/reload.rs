@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     project::{Prism, Project, node},
-    servers::{Receiver, SECRET},
+    servers::{Answer, Receiver, SECRET},
     support::{DEFAULT_TABLES, TestDatabase, eventually},
 };
 
@@ -48,6 +48,33 @@ async fn await_coin(db: &TestDatabase, tokens: u64, head: u64) {
         "SELECT count(*) FROM token_transfers WHERE standard = 'erc20' AND token_address IN ({list})"
     );
     db.await_text("SELECT count(*) FROM events.coin_transfer", db.text(&expected).await).await;
+}
+
+#[tokio::test]
+async fn a_stream_whose_history_is_refused_is_not_said_to_deliver_when_it_passes_empty_blocks() {
+    let (db, node, receiver) = (TestDatabase::new().await, node(40).await, Receiver::start().await);
+    let (project, stream) = (Project::new(&db), receiver.stream("include: Coin"));
+    let with_tokens = |tokens| {
+        let sections = format!("contracts: [{}]\nstreams: {stream}", coin(tokens));
+        configure(&project, &node, "start_block: 0", &sections);
+    };
+    with_tokens(1);
+    project.run("migrate", 0).await;
+    let prism = project.start("run");
+    db.await_text("SELECT next_block FROM stream_cursors", 41).await;
+    receiver.inbox().answer = Answer::Refuse(500);
+    with_tokens(2);
+    reload(&prism).await;
+    prism.await_log("delivery failed").await;
+
+    node.update(|chain| {
+        chain.traffic = Traffic::Empty;
+        chain.mine(1);
+    });
+    db.await_text("SELECT next_block = 42 AND failures > 0 FROM stream_cursors", true).await;
+    assert!(!prism.log().contains("delivering again"), "{}", prism.log());
+    receiver.inbox().answer = Answer::Accept;
+    prism.await_log("delivering again").await;
 }
 
 #[tokio::test]

@@ -126,7 +126,7 @@ impl RelayTask {
             match relay.step().await {
                 Ok(relayed) => {
                     backoff = Backoff::up_to(LONGEST_RETRY);
-                    if std::mem::take(&mut failing) {
+                    if !relay.was_last_refused() && std::mem::take(&mut failing) {
                         tracing::info!(%stream, %network, "delivering again");
                     }
                     if let Some(relayed) = relayed {

@@ -20,6 +20,8 @@ pub(super) struct Sender {
     pub sink: Arc<dyn Sink>,
     /// The ids of messages that are left out.
     pub skipped: HashSet<String>,
+    /// Whether the sink refused the last batch that it was given.
+    pub was_refused: bool,
     /// Accepted parts of what the cursor has not passed, so that a retry needn't start over.
     accepted: HashSet<String>,
     /// How many of the next messages go alone, since a batch of them failed.
@@ -28,7 +30,13 @@ pub(super) struct Sender {
 
 impl Sender {
     pub(super) fn new(sink: Arc<dyn Sink>) -> Self {
-        Self { sink, skipped: HashSet::new(), accepted: HashSet::new(), suspects: 0 }
+        Self {
+            sink,
+            skipped: HashSet::new(),
+            was_refused: false,
+            accepted: HashSet::new(),
+            suspects: 0,
+        }
     }
 
     pub(super) fn forget_accepted(&mut self) {
@@ -43,7 +51,9 @@ impl Sender {
             let most = if self.suspects > 0 { 1 } else { self.sink.max_batch().max(1) };
             let batch;
             (batch, left) = left.split_at(most.min(left.len()));
-            if let Err(error) = self.sink.publish(batch).await {
+            let outcome = self.sink.publish(batch).await;
+            self.was_refused = outcome.is_err();
+            if let Err(error) = outcome {
                 self.suspects = self.suspects.max(batch.len());
                 let message = if let [only] = batch { Some(only.clone().into()) } else { None };
                 return Err(Undelivered { error, message });

@@ -61,6 +61,11 @@ impl Relay {
         Self { stream, network, chain_id, subscription, outbox, sender, page }
     }
 
+    /// A step that has no message succeeds even then.
+    pub(super) fn was_last_refused(&self) -> bool {
+        self.sender.was_refused
+    }
+
     /// Sends one reorg, one page of blocks or of history, or one finality notice. Safe to drop at any point.
     /// `None` until the network has come far enough for the stream to have a cursor.
     pub async fn step(&mut self) -> Result<Option<Relayed>, RelayError> {
