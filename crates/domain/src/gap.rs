@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, BlockNumber, Cell, Contract, Name, Role, Row, StoredNetwork, Table, U256};
+use crate::{Address, BlockNumber, Cell, Name, Role, Row, StoredNetwork, Table, U256};
 
 /// Later gaps have higher ones.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -88,12 +88,6 @@ impl NewGap {
     ) -> Self {
         let blocks = if network.is_unused() { 0..0 } else { blocks };
         Self { is_first: true, ..Self::new(name, lack, blocks) }
-    }
-
-    /// For a contract that replaces one which had no block. Streams may have passed its start.
-    pub fn of_replacement(contract: &Contract, network: &StoredNetwork) -> Self {
-        let start = contract.start_block.unwrap_or(network.position.history_from);
-        Self::first(contract.name.as_str(), Lack::ALL_EVENTS, start..start, network)
     }
 
     /// For a contract that is no longer followed. It lacks nothing, but streams that are below

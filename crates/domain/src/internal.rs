@@ -13,7 +13,7 @@ pub use crate::{
     },
     coverage::{
         ContractPlan, Coverage, NetworkPlan, Registration, plan_contract, plan_network,
-        plan_unused_network,
+        plan_replacement, plan_unused_network,
     },
     derived::*,
     finality::{

@@ -95,6 +95,12 @@ pub fn plan_contract(
     Ok(Some(ContractPlan { blocks: start..held.end, gaps: plan.gaps }))
 }
 
+/// The gap of a contract that replaces one which had no block. Streams may have passed its start.
+pub fn plan_replacement(wanted: &Contract, network: &StoredNetwork) -> NewGap {
+    let start = wanted.start_block.unwrap_or(network.position.history_from);
+    NewGap::first(wanted.name.as_str(), Lack::ALL_EVENTS, start..start, network)
+}
+
 struct Planner<'a> {
     wanted: &'a Contract,
     network: &'a StoredNetwork,

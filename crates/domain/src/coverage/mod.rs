@@ -3,7 +3,7 @@
 mod contract_plan;
 mod network_plan;
 
-pub use contract_plan::{ContractPlan, plan_contract};
+pub use contract_plan::{ContractPlan, plan_contract, plan_replacement};
 pub use network_plan::{NetworkPlan, Registration, plan_network, plan_unused_network};
 
 use crate::{ACCOUNTS, BlockNumber, Checkpoint, Gap, Lack, StoredNetwork};

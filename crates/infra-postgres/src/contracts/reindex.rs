@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use prism_domain::{
     ChainId, Name,
-    internal::{Contract, NewGap, StoredNetwork, refuse_pruned},
+    internal::{Contract, NewGap, StoredNetwork, plan_replacement, refuse_pruned},
     ports::StoreError,
 };
 use sqlx::{AssertSqlSafe, Row, postgres::PgDatabaseError, raw_sql};
@@ -58,7 +58,7 @@ impl Database {
         contract: &Contract,
         network: &StoredNetwork,
     ) -> Result<(), StoreError> {
-        let gap = NewGap::of_replacement(contract, network);
+        let gap = plan_replacement(contract, network);
         self.start_afresh(&BTreeMap::from([(network.spec.chain_id, contract)]), Some(gap)).await
     }
 
