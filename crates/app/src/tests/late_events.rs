@@ -85,9 +85,8 @@ async fn a_stream_gets_no_history_from_before_its_own_start() {
 async fn a_relay_with_the_older_config_sends_the_new_event_too() {
     let mut story = Story::with(chain(30), "", &sections(Any.config(""), "include: Any")).await;
     story.settle().await;
-    let older = std::mem::take(&mut story.relays);
-    story.reconfigure("", &sections(Any.widened_config(""), "include: Any")).await;
-    story.relays = older;
+    let newer = sections(Any.widened_config(""), "include: Any");
+    reconfigure_another_instance(&mut story, "", &newer).await;
     story.node.update(|chain| chain.mine(30));
     story.settle().await;
     let stored = story.db.dump(31337, &[Any.table(), NFT_TABLE]).await;

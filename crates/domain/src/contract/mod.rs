@@ -73,6 +73,11 @@ impl Contract {
         self.end_block.map_or(safe, |end| safe.min(end + 1))
     }
 
+    /// Its start block, or else that of the network's history.
+    pub fn start(&self, position: &Position) -> BlockNumber {
+        self.start_block.unwrap_or(position.history_from)
+    }
+
     /// The logs that announce children, if it has a factory.
     pub fn factory_filter(&self) -> Option<LogFilter> {
         let Emitters::Children(factory) = &self.emitters else { return None };

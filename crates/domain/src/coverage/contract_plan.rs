@@ -26,7 +26,7 @@ pub fn plan_contract(
     stored: Option<&Checkpoint>,
     with_rows: &BTreeSet<Address>,
 ) -> Result<Option<ContractPlan>, Vec<String>> {
-    let start = wanted.start_block.unwrap_or(network.position.history_from);
+    let start = wanted.start(&network.position);
     let goal = wanted.goal(network.spec.chain_id, &network.position);
     // Until a network has had a block, nothing is live, and streams are best served oldest first.
     let live = if network.is_unused() { start } else { goal.min(network.position.next_block()) };
@@ -97,7 +97,7 @@ pub fn plan_contract(
 
 /// The gap of a contract that replaces one which had no block. Streams may have passed its start.
 pub fn plan_replacement(wanted: &Contract, network: &StoredNetwork) -> NewGap {
-    let start = wanted.start_block.unwrap_or(network.position.history_from);
+    let start = wanted.start(&network.position);
     NewGap::first(wanted.name.as_str(), Lack::ALL_EVENTS, start..start, network)
 }
 

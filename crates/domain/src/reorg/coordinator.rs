@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{BlockChainWindow, ChainError, Fork, Halt, ReorgHandler};
+use super::{BlockChainWindow, ChainError, Fork, Halt, ReorgHandler, handler::is_rival};
 use crate::{
     BlockRef, Header, Reorg, ReorgSource, RollbackCause,
     ports::{ChainHeaders, EvmBlockRepository, ParentHashTracker, Signal, StoreError},
@@ -150,10 +150,7 @@ impl ReorgCoordinator {
         if self.orphan == Some(block.id()) && !self.chain.serves(block.id()).await? {
             return Ok(Verdict::Doubtful);
         }
-        let is_rival = |parent: &BlockRef| {
-            self.window.get_hash(parent.number).is_some_and(|it| it != parent.hash)
-        };
-        match block.parent().filter(is_rival).zip(self.tip()) {
+        match block.parent().filter(|parent| is_rival(*parent, &self.window)).zip(self.tip()) {
             Some((rival, tip)) => self.recover(rival, tip).await,
             None => {
                 self.window.record_hash(block.number, block.hash);

@@ -25,6 +25,11 @@ pub enum Fork {
     Unsettled,
 }
 
+/// Whether `tracker` has another block at this one's height.
+pub(super) fn is_rival(block: BlockRef, tracker: &dyn ParentHashTracker) -> bool {
+    tracker.get_hash(block.number).is_some_and(|hash| hash != block.hash)
+}
+
 /// Finds the fork block, and rolls back to it.
 pub struct ReorgHandler {
     blocks: Arc<dyn EvmBlockRepository>,
@@ -68,10 +73,11 @@ impl ReorgHandler {
         chain: &dyn ChainHeaders,
     ) -> Result<Option<Fork>, ChainError> {
         let Some(number) = block_number.checked_sub(1) else { return Ok(None) };
-        if tracker.get_hash(number).is_none_or(|hash| hash == parent_hash) {
+        let parent = BlockRef { number, hash: parent_hash };
+        if !is_rival(parent, tracker) {
             return Ok(None);
         }
-        Ok(Some(self.find_fork(BlockRef { number, hash: parent_hash }, tracker, chain).await?))
+        Ok(Some(self.find_fork(parent, tracker, chain).await?))
     }
 
     /// Walks back from `rival`, the chain's block at a height where another was accepted.

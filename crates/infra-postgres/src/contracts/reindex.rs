@@ -84,8 +84,7 @@ impl Database {
                 for chain_id in &chains {
                     let position = lock_network(&mut tx, *chain_id).await?.position;
                     if let Some(contract) = wanted.get(chain_id) {
-                        let (start, kept) = (contract.start_block, position.pruned_before);
-                        let start = start.unwrap_or(position.history_from);
+                        let (start, kept) = (contract.start(&position), position.pruned_before);
                         let advice =
                             format!("give contract `{name}` a `start_block` of {kept} or later");
                         refuse_pruned(start, kept, advice)?;
